@@ -1,0 +1,36 @@
+"""Find the matrix sizes at which each GPU in a fleet multiplies fastest."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `--help` and workers do not pay for Optuna, Ray or pandas.
+_HOMES = {
+    "search": "study.search",
+    "measure": "study.measure",
+    "load_study": "study.storage",
+    "audit": "analysis.audit",
+    "roofline": "analysis.roofline",
+    "advise": "analysis.advise",
+    "report": "analysis.report",
+    "export": "analysis.export",
+    "doctor": "analysis.doctor",
+    "GuidedSampler": "study.samplers.guided",
+    "DESampler": "study.samplers.de",
+    "Backend": "backends.base",
+    "Product": "backends.base",
+    "Shape": "model.shape",
+    "Device": "model.device",
+    "DeviceError": "model.faults",
+    "FaultKind": "model.faults",
+    "InputError": "model.errors",
+    "RunError": "model.errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fleetsearch' has no attribute {name!r}")
+    return getattr(import_module(f"fleetsearch.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Audits, advice, reports and exports."""

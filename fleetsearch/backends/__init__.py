@@ -1,0 +1,1 @@
+"""The ways to multiply matrices on a device."""

@@ -1,0 +1,113 @@
+"""The backend protocol. A backend makes operands and runs products; the worker times and checks."""
+
+import socket
+import time
+from abc import ABC, abstractmethod
+from typing import ClassVar, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleetsearch.model.device import Device, Health, Reading
+from fleetsearch.model.faults import Fault, FaultKind
+from fleetsearch.model.setup import Setup
+from fleetsearch.model.shape import Layout, Shape
+
+Vector = NDArray[np.float64]
+ProbeName = Literal["copy", "add", "row_sum", "to_fp16", "to_bf16", "to_int8"]
+
+
+class Matrix(Protocol):
+    """What the answer check asks of a matrix that stays on its device. Sums are in float64."""
+
+    def times(self, vector: Vector) -> Vector:
+        """matrix @ vector. A NaN anywhere in a row makes that row's result NaN."""
+
+    def transposed_times(self, vector: Vector) -> Vector:
+        """matrix.T @ vector."""
+
+    def rows(self, indices: NDArray[np.int64]) -> NDArray[np.float64]:
+        """matrix[indices]."""
+
+    def digest(self) -> int:
+        """A checksum of the elements' bits and places. Any one flipped bit changes it."""
+
+
+class Product(ABC):
+    """One shape, ready to run on random operands."""
+
+    sets: int = 1  # copies of the operands that `run` rotates through
+    kernel: str = ""  # which kernel or algorithm was chosen
+
+    @abstractmethod
+    def run(self, count: int) -> float:
+        """Run `count` products back to back, a multiple of `sets`; return their total seconds.
+
+        Each product meets a cold cache. Launch gaps, allocation and compilation are left out.
+        """
+
+    def poison(self) -> None:  # noqa: B027
+        """Fill C with NaN, or with the most negative integer, so that unwritten elements show."""
+
+    def matrices(self) -> tuple[Matrix | np.ndarray, ...] | None:
+        """A[M,K], B[N,K] and C[M,N] of the last set, whatever the layout. None: cannot be shown."""
+        return None
+
+
+class Probe(Protocol):
+    """A memory-bound operator on random fp32 input. Every run uses the same memory."""
+
+    bytes_moved: int  # read and written by one run
+
+    def run(self, count: int) -> float:
+        """Run `count` times back to back and return the total seconds."""
+
+    def correct(self) -> bool:
+        """Whether the output agrees with NumPy."""
+
+
+class Backend(ABC):
+    """One device, in one process. Only the latest Product or Probe in a process is usable."""
+
+    # The Ray resource of which each device is one unit. None: a host is one device.
+    resource: ClassVar[str | None] = None
+    # True if each run is a whole measurement made elsewhere, so that no load can be kept up.
+    self_timed: ClassVar[bool] = False
+
+    def __init__(self, setup: Setup, index: int) -> None:
+        """Open the device. Keep this quick, and leave compilation to `build`."""
+        self.setup, self.index = setup, index
+
+    def describe(self) -> Device:
+        """The device's facts, with the type that will be multiplied. The worker adds the host."""
+        uuid = f"{socket.gethostname()}-{self.index}"
+        return Device(uuid, type(self).__name__, self.setup.dtype or "fp32", index=self.index)
+
+    def build(self, shapes: list[Shape] | None) -> None:  # noqa: B027
+        """Compile what these shapes need (None: any shape), outside every trial's deadline."""
+
+    @abstractmethod
+    def prepare(self, shape: Shape, layout: Layout, seed: int) -> Product:
+        """Make operands of mean zero. One seed gives the same values on every like device.
+
+        Raise DeviceError(INFEASIBLE) for a shape or layout that is too big or not supported.
+        """
+
+    def probe(self, name: ProbeName, elements: int) -> Probe | None:
+        """The operator on about `elements` inputs, or None if this backend has none."""
+        return None
+
+    def read(self) -> Reading:
+        return Reading()
+
+    def health(self) -> Health:
+        return Health()
+
+    def rest(self, seconds: float) -> None:
+        """Leave the device idle."""
+        time.sleep(seconds)
+
+    @classmethod
+    def classify(cls, error: Exception) -> Fault:
+        """Name the fault behind any exception but a DeviceError."""
+        return Fault(FaultKind.POISONED, f"{type(error).__name__}: {error}")

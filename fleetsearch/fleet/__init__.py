@@ -1,0 +1,1 @@
+"""Ray, slots, dispatch and blame."""

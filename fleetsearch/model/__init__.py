@@ -1,0 +1,1 @@
+"""Records and arithmetic. Nothing here imports Ray or CUDA."""

@@ -1,0 +1,12 @@
+"""What to multiply with: everything that a worker needs to open a backend."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Setup:
+    backend: str
+    dtype: str | None = None  # None lets the backend choose for its device
+    kernel: str | None = None  # numba: force a family, "wgmma", "mma" or "fma"
+    command: str | None = None
+    table: str | None = None  # replay: the file's name

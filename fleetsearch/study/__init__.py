@@ -1,0 +1,1 @@
+"""Samplers, the search loop and its storage."""

@@ -1,0 +1,1 @@
+"""What runs beside the device: timing, the answer check and telemetry."""

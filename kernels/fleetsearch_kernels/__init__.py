@@ -1,0 +1,1 @@
+"""Matrix kernels for NVIDIA GPUs, written in numba.cuda. Importing this loads no CUDA."""

@@ -1,0 +1,65 @@
+"""The compiler process: Python to PTX with numba.cuda, then PTX to a cubin with ptxas.
+
+`cuda.jit` would link with nvJitLink, which drops `setmaxnreg`, and would need a GPU.
+"""
+
+import gc
+import os
+import pickle
+import pkgutil
+import re
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from numba import cuda
+from numba.cuda import types
+
+from fleetsearch_kernels import toolchain
+from fleetsearch_kernels.build import Build, Kernel, capability_of
+from fleetsearch_kernels.ptx import REGISTER, TENSOR_MAP
+from fleetsearch_kernels.toolchain import BuildError
+
+
+def to_ptx(kernel: Kernel, arch: str) -> str:
+    function = pkgutil.resolve_name(kernel.factory)(*kernel.parameters)
+    kinds = REGISTER | {"T": TENSOR_MAP}
+    code, _ = cuda.compile_ptx(
+        function,
+        types.void(*[kinds[letter] for letter in kernel.signature]),
+        cc=(*capability_of(arch), "a") if arch.endswith("a") else capability_of(arch),
+        launch_bounds=(kernel.threads, kernel.blocks_per_sm),
+    )
+    return str(code.replace(re.findall(r"\.entry (\w+)", code)[0], kernel.name))
+
+
+def assemble(code: str, draft: Build) -> None:
+    draft.ptx.write_text(code)
+    try:
+        log = toolchain.run("ptxas", f"-arch={draft.arch}", "-v", draft.ptx, "-o", draft.cubin)
+    except BuildError as error:
+        # NVVM stamps its own PTX version, which an older ptxas refuses on sight.
+        known = re.search(r"current version is '([\d.]+)'", str(error))
+        if not known or f".version {known[1]}" in code:
+            raise
+        assemble(re.sub(r"\.version \S+", f".version {known[1]}", code), draft)
+    else:
+        draft.log.write_text(log)
+
+
+def compile_build(build: Build) -> None:
+    """The cubin appears last and at once, so a build that has one is whole."""
+    with TemporaryDirectory(dir=build.cubin.parent) as folder:
+        draft = Build(build.kernel, build.arch, Path(folder, build.cubin.name))
+        assemble(to_ptx(build.kernel, build.arch), draft)
+        with draft.cubin.open("rb") as file:
+            os.fsync(file.fileno())
+        draft.ptx.replace(build.ptx)
+        draft.log.replace(build.log)
+        draft.cubin.replace(build.cubin)
+
+
+if __name__ == "__main__":
+    gc.set_threshold(200_000)  # numba makes millions of small objects, and few die young
+    for job in pickle.load(sys.stdin.buffer):
+        compile_build(job)

@@ -1,0 +1,1 @@
+"""Optuna samplers that choose which shape to measure next."""

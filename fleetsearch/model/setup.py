@@ -1,6 +1,6 @@
 """What to multiply with: everything that a worker needs to open a backend."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -10,3 +10,5 @@ class Setup:
     kernel: str | None = None  # numba: force a family, "wgmma", "mma" or "fma"
     command: str | None = None
     table: str | None = None  # replay: the file's name
+    table_rows: bytes = field(default=b"", repr=False)  # replay: float64 m, n, k, seconds
+    no_gpu_seen: bool = False  # cpu: chosen for that reason, not by the user

@@ -1,0 +1,100 @@
+"""Child processes that never outlive their worker, however it dies.
+
+A worker's descendants inherit its MARK. A guard process waits on a pipe that only the worker
+holds, and kills whatever carries that mark once the pipe closes. The guard runs this file by
+itself, so it imports the standard library only.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+MARK = "FLEETSEARCH_WORKER"
+KEPT_OUTPUT_BYTES = 2**24
+
+_guard: IO[bytes] | None = None
+
+
+def start_guard() -> None:
+    global _guard
+    environment = {name: value for name, value in os.environ.items() if name != MARK}
+    command = [sys.executable, "-I", "-S", __file__, os.environ[MARK]]
+    quiet = subprocess.DEVNULL
+    _guard = subprocess.Popen(
+        command, 0, None, subprocess.PIPE, quiet, quiet, env=environment, start_new_session=True
+    ).stdin
+
+
+def _tell_guard(group: int) -> None:
+    if _guard:
+        with suppress(BrokenPipeError):
+            _guard.write(b"%d\n" % group)
+
+
+def run_program(words: list[str]) -> tuple[int, str, str]:
+    """Run a program with no shell, end what it leaves behind, and return its status and output."""
+    # Files, because a background child would hold a pipe open.
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        program = subprocess.Popen(
+            words, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True
+        )
+        _tell_guard(program.pid)  # in case it clears its environment
+        try:
+            return program.wait(), _tail(output), _tail(errors)
+        finally:
+            _kill(-program.pid)
+            _tell_guard(0)
+
+
+def _tail(file: IO[bytes]) -> str:
+    file.seek(max(0, os.fstat(file.fileno()).st_size - KEPT_OUTPUT_BYTES))
+    return file.read().decode(errors="replace")
+
+
+def _kill(pid: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, signal.SIGKILL)
+
+
+def identity(pid: int) -> tuple[int, str] | None:
+    """A living process's id and start time, which together name no other. Linux only."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    dead = fields[0] == b"Z" and fields[17] == b"1"  # no thread of it is left in the kernel
+    return None if dead else (pid, fields[19].decode())
+
+
+def reap(mark: str, worker: tuple[int, str] | None = None, patience_s: float = 10.0) -> bool:
+    """Kill a worker and all that carries its mark. False if something would not die."""
+    entry, deadline = f"{MARK}={mark}".encode(), time.monotonic() + patience_s
+    targets = {worker}  # Ray overwrites a worker's own environment with its title
+    while True:
+        for path in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if entry in (path / "environ").read_bytes().split(b"\0"):
+                    targets.add(identity(int(path.name)))
+        living = [target[0] for target in targets if target and identity(target[0]) == target]
+        if not living or time.monotonic() > deadline:
+            return not living
+        for pid in living:
+            _kill(pid)
+        time.sleep(0.02)
+
+
+if __name__ == "__main__":
+    if os.fork():  # Ray kills a worker's own children when it exits, and this must outlast it
+        os._exit(0)
+    running = 0
+    for line in sys.stdin:
+        running = int(line)
+    if running:
+        _kill(-running)
+    reap(sys.argv[1])

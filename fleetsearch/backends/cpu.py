@@ -1,0 +1,91 @@
+"""Real products on the processor, through NumPy's BLAS."""
+
+import time
+
+import numpy as np
+from threadpoolctl import threadpool_info
+
+from fleetsearch.backends.base import Backend, Product
+from fleetsearch.backends.host import cpu_device
+from fleetsearch.backends.nvml import local_gpus
+from fleetsearch.model.device import Device
+from fleetsearch.model.errors import RunError
+from fleetsearch.model.faults import DeviceError, FaultKind
+from fleetsearch.model.memory import fits, traffic_bytes
+from fleetsearch.model.setup import Setup
+from fleetsearch.model.shape import Layout, Shape
+from fleetsearch_kernels.dtypes import DTYPES
+
+CPU_DTYPES = ("fp32", "fp64")
+
+
+class CpuProduct(Product):
+    """The sets are stacked, so that one call runs a whole rotation with no Python in between."""
+
+    kernel = "numpy.matmul"
+
+    def __init__(self, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
+        self.a, self.b, self.c, self.sets = a, b, c, len(c)
+
+    def run(self, count: int) -> float:
+        start = time.perf_counter()
+        for _ in range(count // self.sets):
+            np.matmul(self.a, self.b.mT, out=self.c)
+        return time.perf_counter() - start
+
+    def poison(self) -> None:
+        self.c.fill(np.nan)
+
+    def matrices(self) -> tuple[np.ndarray, ...]:
+        return self.a[-1], self.b[-1], self.c[-1]
+
+
+class CpuBackend(Backend):
+    def __init__(self, setup: Setup, index: int) -> None:
+        super().__init__(setup, index)
+        dtype = setup.dtype or "fp32"
+        if dtype not in CPU_DTYPES:
+            raise DeviceError(FaultKind.SETUP, f"BLAS has no {dtype}; use --dtype fp32 or fp64")
+        if setup.no_gpu_seen:
+            _refuse_unseen_gpu()
+        versions = {"numpy": np.__version__}
+        for library in threadpool_info():
+            if library["user_api"] == "blas":
+                kernels = f" ({library['architecture']})" if "architecture" in library else ""
+                versions.setdefault("blas", f"{library['internal_api']} {library['version']}{kernels}")
+        self.device = cpu_device(dtype, versions)
+        self.seed = 0
+        self.random = self.output = np.empty(0, DTYPES[dtype].operand)
+
+    def describe(self) -> Device:
+        return self.device
+
+    def prepare(self, shape: Shape, layout: Layout, seed: int) -> Product:
+        (m, n, k), device = shape, self.device
+        if not fits(shape, device.dtype, device.memory_bytes):
+            raise DeviceError(FaultKind.INFEASIBLE, f"{shape} does not fit in memory")
+        sets = max(1, -(-2 * (device.cache_bytes or 0) // traffic_bytes(shape, device.dtype)))
+        a_size, b_size, c_size = sets * m * k, sets * n * k, sets * m * n
+        if seed != self.seed or len(self.random) < a_size + b_size:
+            rng = np.random.default_rng(seed)
+            self.seed, self.random = seed, rng.random(a_size + b_size, self.random.dtype)
+            self.random -= 0.5
+        if len(self.output) < c_size:
+            self.output = np.empty(c_size, self.output.dtype)
+        a, b = self.random[:a_size], self.random[a_size : a_size + b_size]
+        return CpuProduct(
+            a.reshape(sets, k, m).mT if layout == "tn" else a.reshape(sets, m, k),
+            b.reshape(sets, n, k) if layout == "nt" else b.reshape(sets, k, n).mT,
+            self.output[:c_size].reshape(sets, m, n),
+        )
+
+
+def _refuse_unseen_gpu() -> None:
+    """A cluster host whose GPU Ray did not find must not quietly give a CPU figure."""
+    try:
+        if not local_gpus():
+            return
+        message = "this host has a GPU that Ray was not given; start Ray with --num-gpus"
+    except RunError as error:
+        message = str(error)
+    raise DeviceError(FaultKind.SETUP, f"{message}, or ask for --backend cpu")

@@ -1,0 +1,155 @@
+"""What a study stores. Changing a field's name or meaning needs a new FORMAT and a migration."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+from fleetsearch.model.device import Device
+from fleetsearch.model.faults import Fault
+from fleetsearch.model.results import Measurement
+from fleetsearch.model.shape import Shape
+
+FORMAT = 1
+
+
+class Verdict(StrEnum):
+    """Who was to blame for a fault."""
+
+    OPEN = "not settled"
+    TRANSIENT = "passed on retry"
+    SHAPE = "failing shape"
+    INFEASIBLE = "infeasible shape"
+    CARD = "card quarantined"
+    SETUP = "node stopped"
+    BUSY = "card busy"
+    NODE = "node lost"
+    GAVE_UP = "out of retries"
+    NO_CARD = "no card left"
+    INTERRUPTED = "interrupted"
+
+
+class CardState(StrEnum):
+    WAITING = "waiting"  # someone else holds it
+    STARTING = "starting"
+    READY = "ready"
+    RECOVERING = "recovering"
+    QUARANTINED = "quarantined"
+    STOPPED = "stopped"  # wrong set-up
+    UNTESTED = "untested"  # it stayed busy
+    LOST = "lost"
+
+
+@dataclass
+class Card:
+    device: Device
+    state: CardState = CardState.STARTING
+    reason: str = ""
+    gave_wrong_answer: bool = False
+
+
+@dataclass(eq=False)
+class Incident:
+    """One fault. The shape is None for one met while opening the card."""
+
+    card: str
+    card_name: str
+    shape: Shape | None
+    fault: Fault
+    time: float
+    verdict: Verdict = Verdict.OPEN
+    control: bool = False  # met by the control shape, after another fault
+
+    def __str__(self) -> str:
+        what = f"{'control ' if self.control else ''}{self.shape or 'start-up'}"
+        return f"{what} on {self.card_name} ({self.card}): {self.fault} [{self.verdict}]"
+
+
+@dataclass
+class Trial:
+    """Running until it has a measurement or a verdict."""
+
+    number: int
+    shape: Shape
+    started: float
+    finished: float | None = None
+    measurement: Measurement | None = None
+    reference_tflops: float | None = None  # the card's rate on the reference shape at the time
+    verdict: Verdict | None = None  # why there is no measurement
+    fault: str = ""  # every fault met on the way, as text
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A rate fit to publish: measured afresh, after its shape and card were chosen."""
+
+    measurement: Measurement
+    card_name: str
+    tflops: float
+    interval: tuple[float, float] | None
+    peak_tflops: float | None  # the dense datasheet peak, or the one that the user gave
+    ceiling_tflops: float | None  # the dense peak at the measured clock
+    share_of_peak: float | None
+    share_of_ceiling: float | None
+    tflops_per_watt: float | None
+    flags: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Finalist:
+    shape: Shape
+    backend: str
+    tflops: float  # the geometric mean over the cards that ran every finalist
+
+
+@dataclass
+class Headline:
+    burst: Figure | None = None
+    sustained: Figure | None = None
+    finalists: list[Finalist] = field(default_factory=list)
+    cards: list[Measurement] = field(default_factory=list)  # the winners, on every card at once
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class StudyInfo:
+    kind: Literal["search", "audit", "roofline"]
+    backend: str
+    dtype: str
+    model: str
+    device_kind: str
+    format: int = FORMAT
+    created: float = 0.0
+    peak_tflops: float | None = None
+    bandwidth_gbs: float | None = None
+    sm_count: int | None = None
+    settings: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    method: dict[str, str] = field(default_factory=dict)
+    reference: Shape | None = None
+
+    @property
+    def label(self) -> str:
+        """What was measured, so that no CPU or replayed figure passes for a GPU's."""
+        how = {"cpu": "CPU, not a GPU", "replay": "replay, not a measurement"}
+        caveat = f" ({how[self.device_kind]})" if self.device_kind in how else ""
+        return f"{self.model}{caveat}, {self.dtype}, {self.backend} backend"
+
+
+@dataclass
+class Study:
+    name: str
+    info: StudyInfo
+    trials: list[Trial] = field(default_factory=list)
+    cards: dict[str, Card] = field(default_factory=dict)  # by UUID
+    incidents: list[Incident] = field(default_factory=list)
+    headline: Headline | None = None
+    sections: dict[str, Any] = field(default_factory=dict)  # an audit's or roofline's own results
+    stop_reason: str = ""
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        return [trial.measurement for trial in self.trials if trial.measurement]
+
+
+def unit(dtype: str) -> str:
+    return "TOP/s" if dtype == "int8" else "TFLOP/s"

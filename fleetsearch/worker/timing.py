@@ -1,0 +1,152 @@
+"""The one timing loop. It counts the device's seconds, never the wall's."""
+
+import math
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from fleetsearch.backends.base import Backend
+from fleetsearch.model import statistics
+from fleetsearch.model.device import Device, Reading
+from fleetsearch.model.faults import DeviceError, FaultKind
+from fleetsearch.model.results import Gemm, Measurement, typical
+from fleetsearch.worker.check import check_answer, shown_matrices
+
+SEED = 0
+REST_S = 0.08  # lets the power limiter forget the last burst
+WINDOW_S = 0.25
+MAX_COUNT = 1_000_000
+
+
+@dataclass(frozen=True)
+class Pace:
+    sample_s: float  # one sample of a search trial
+    trial_s: float  # all of them
+    burst_s: float
+    settle_s: float  # the longest wait for a steady rate
+
+
+GPU_PACE = Pace(sample_s=0.001, trial_s=0.012, burst_s=0.004, settle_s=60.0)
+CPU_PACE = Pace(sample_s=0.005, trial_s=0.04, burst_s=0.03, settle_s=2.0)
+
+
+def pace(device: Device) -> Pace:
+    return CPU_PACE if device.kind == "cpu" else GPU_PACE
+
+
+class Timer:
+    """One product, prepared and checked, and the three ways to time it."""
+
+    def __init__(self, backend: Backend, device: Device, gemm: Gemm) -> None:
+        self.backend, self.device, self.gemm, self.pace = backend, device, gemm, pace(device)
+        self.product = backend.prepare(gemm.shape, gemm.layout, SEED)
+        self.checked = False
+        self.each_s = self._checked_run()
+
+    def _run(self, seconds: float) -> tuple[float, float]:
+        """Run whole rotations for about `seconds`; return one product's time and the total."""
+        sets = self.product.sets
+        count = sets * max(1, round(min(seconds / self.each_s, MAX_COUNT) / sets))
+        total = self._total(count)
+        self.each_s = total / count
+        return self.each_s, total
+
+    def _total(self, count: int) -> float:
+        total = float(self.product.run(count))
+        if not 0 < total < math.inf:
+            raise DeviceError(FaultKind.POISONED, f"the measured time was {total} s")
+        return total
+
+    def _checked_run(self) -> float:
+        self.product.poison()
+        total = self._total(self.product.sets)
+        if matrices := shown_matrices(self.product):
+            a, b, c = matrices
+            check_answer(a, b, c, self.gemm.shape, self.device.dtype)
+            self.checked = True
+        return total / self.product.sets
+
+    def digest(self) -> int | None:
+        """A checksum of the bits that the latest run wrote."""
+        matrices = shown_matrices(self.product)
+        return matrices[2].digest() if matrices else None
+
+    def _result(self, samples: list[float], readings: list[Reading]) -> Measurement:
+        return Measurement(
+            self.gemm.shape,
+            self.backend.setup.backend,
+            self.device.dtype,
+            self.device.uuid,
+            fmean(samples),
+            statistics.relative_error(samples),
+            len(samples),
+            self.gemm.layout,
+            self.product.kernel,
+            self.checked,
+            reading=typical(readings),
+            top_clock_mhz=max(filter(None, (r.sm_clock_mhz for r in readings)), default=None),
+        )
+
+    def quick(self, to_beat_tflops: float = 0.0) -> Measurement:
+        """A search trial: sample until the interval is within 1%, or the shape cannot win."""
+        if self.backend.self_timed:
+            return self._result([self.each_s], [])
+        samples: list[float] = []
+        spent_s, hopeless = 0.0, False
+        while len(samples) < 20:
+            each_s, total = self._run(self.pace.sample_s)
+            samples.append(each_s)
+            spent_s += total
+            if len(samples) < (2 if each_s > self.pace.trial_s else 3):
+                continue
+            if (statistics.relative_error(samples) or 0) < 0.01:
+                break
+            hopeless = self.gemm.shape.tflops(min(samples)) < 0.9 * to_beat_tflops
+            if hopeless or spent_s > self.pace.trial_s:
+                break
+        return replace(self._result(samples, [self.backend.read()]), dropped=hopeless)
+
+    def burst(self) -> Measurement:
+        """One short sample on a rested device."""
+        if self.backend.self_timed:
+            return self._result([self.each_s], [])
+        self.backend.rest(min(1.0, max(REST_S, 5 * self.each_s)))
+        if self.each_s < self.pace.burst_s:
+            self._run(0)  # the first launch after a rest is slow
+        before = self.backend.read()
+        each_s, _ = self._run(self.pace.burst_s)
+        return self._result([each_s], [before, self.backend.read()])
+
+    def sustain(self, settle_s: float | None = None, measure_s: float = 2.0) -> Measurement:
+        """Keep the device busy until its rate settles, for at most `settle_s`, then time it."""
+        if self.backend.self_timed:
+            return self._result([self.each_s], [])
+        drift = self._settle(self.pace.settle_s if settle_s is None else settle_s)
+        samples, readings, spent_s = [], [], 0.0
+        while spent_s < measure_s * 0.95 or len(samples) < 2:
+            each_s, total = self._run(min(WINDOW_S, measure_s / 2))
+            samples.append(each_s)
+            readings.append(self.backend.read())
+            spent_s += total
+        self._checked_run()  # a card that is right when cold may be wrong when hot
+        result = self._result(samples, readings)
+        # The rate may still creep, and the interval is for where it ends up.
+        creep = min(drift, statistics.SETTLED_DRIFT)
+        error = math.hypot(result.error or 0, creep)
+        return replace(result, error=error, settled=drift < statistics.SETTLED_DRIFT)
+
+    def _settle(self, limit_s: float) -> float:
+        """Return the share by which the rate may yet change."""
+        times: list[float] = []
+        seconds, temperatures = [], []
+        spent_s, drift = 0.0, math.inf
+        while spent_s < limit_s * 0.95:
+            each_s, total = self._run(min(WINDOW_S, limit_s))
+            spent_s += total
+            times.append(spent_s)
+            seconds.append(each_s)
+            temperatures.append(self.backend.read().temperature_c)
+            drift = statistics.drift_to_come(times, seconds)
+            heating = statistics.heading_for_throttle(times, temperatures)
+            if spent_s >= 4 and drift < statistics.SETTLED_DRIFT and not heating:
+                break
+        return drift

@@ -1,0 +1,164 @@
+"""What every backend on an NVIDIA GPU shares: operands, timing, probes, sensors and faults.
+
+CUDA's packages are an extra. This module and its subclasses import without them, so that the
+driver process can name a backend, and a worker that lacks them can say how to get them.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from fleetsearch.backends import nvml, requirements
+from fleetsearch.backends.base import Backend, Probe, ProbeName, Product
+from fleetsearch.model.device import Device, Health, Reading
+from fleetsearch.model.errors import RunError
+from fleetsearch.model.faults import DeviceError, Fault, FaultKind, cuda_fault_kind
+from fleetsearch.model.memory import ROW_PADDING_BYTES, fits
+from fleetsearch.model.setup import Setup
+from fleetsearch.model.shape import Layout, Shape
+from fleetsearch_kernels.build import Kernel
+from fleetsearch_kernels.matrix import DeviceMatrix
+from fleetsearch_kernels.toolchain import BuildError
+
+if TYPE_CHECKING:
+    from fleetsearch.backends.cuda_product import OperandSets
+
+# Given one set's A, B and C as they are stored, returns what enqueues their product on a stream.
+Bind = Callable[[DeviceMatrix, DeviceMatrix, DeviceMatrix], Callable[[Any], None]]
+
+_FIRST_WITH_BF16 = (8, 0)
+_NO_DEVICE_NOW = "check `nvidia-smi`, and that no other process holds the GPU in exclusive mode"
+_FIXES = {
+    34: "take CUDA's stubs folder out of LD_LIBRARY_PATH",
+    46: _NO_DEVICE_NOW,
+    100: _NO_DEVICE_NOW,
+    802: "start nvidia-fabricmanager, of the same version as the driver",
+    803: "reboot, or take an older libcuda.so out of LD_LIBRARY_PATH",
+    804: "take CUDA's forward-compatibility folder out of LD_LIBRARY_PATH",
+}
+
+
+class CudaBackend(Backend):
+    """The one GPU that this process can see. A subclass supplies the product itself."""
+
+    resource = "GPU"
+    row_alignment_bytes = ROW_PADDING_BYTES  # 1 keeps rows dense
+    operands: "OperandSets"  # of the latest product, from before `plan` is called
+
+    def __init__(self, setup: Setup, index: int) -> None:
+        from fleetsearch_kernels.device import open_gpu
+
+        super().__init__(setup, index)
+        self.gpu = open_gpu()
+        if "MIG" in self.gpu.name.split():
+            raise DeviceError(
+                FaultKind.SETUP,
+                f"{self.gpu.name} is a MIG slice, and only whole GPUs are measured: "
+                "turn MIG off, or choose other GPUs with --devices",
+            )
+        self.dtype = setup.dtype or ("bf16" if self.gpu.capability >= _FIRST_WITH_BF16 else "fp16")
+        self._sensors = _sensors(self.gpu.uuid)
+
+    @abstractmethod
+    def plan(
+        self, shape: Shape, layout: Layout, a: DeviceMatrix, b: DeviceMatrix, c: DeviceMatrix
+    ) -> tuple[str, Bind]:
+        """Choose a kernel, given the first set's filled operands; return its name and its Bind."""
+
+    def kernels(self, shapes: list[Shape] | None) -> list[Kernel]:
+        """The subclass's own kernels for these shapes. `build` compiles them with the others."""
+        return []
+
+    def describe(self) -> Device:
+        return Device(
+            uuid=self.gpu.uuid,
+            model=self.gpu.name,
+            dtype=self.dtype,
+            kind="gpu",
+            index=self.index if self._sensors.index is None else self._sensors.index,
+            sm_count=self.gpu.sm_count,
+            capability=self.gpu.capability,
+            memory_bytes=self.gpu.arena_limit_bytes,
+            cache_bytes=self.gpu.l2_bytes,
+            max_clock_mhz=self._sensors.max_clock_mhz,
+            versions=_versions(),
+        )
+
+    def build(self, shapes: list[Shape] | None) -> None:
+        from fleetsearch_kernels import operands, probes, timing
+
+        self.gpu.load([*self.kernels(shapes), *operands.KERNELS, *timing.KERNELS, *probes.KERNELS])
+
+    def prepare(self, shape: Shape, layout: Layout, seed: int) -> Product:
+        from fleetsearch.backends.cuda_product import CudaProduct, OperandSets
+
+        if not fits(shape, self.dtype, self.gpu.arena_limit_bytes):
+            room = f"{self.gpu.arena_limit_bytes / 2**30:.1f} GiB"
+            raise DeviceError(FaultKind.INFEASIBLE, f"{shape} does not fit in {room}")
+        self.operands = OperandSets(self.gpu, shape, layout, self.dtype, self.row_alignment_bytes)
+        self.operands.fill(seed)
+        return CudaProduct(self.operands, *self.plan(shape, layout, *self.operands.sets[0]))
+
+    def probe(self, name: ProbeName, elements: int) -> Probe:
+        from fleetsearch_kernels.probes import DeviceProbe
+
+        return DeviceProbe(self.gpu, name, elements)
+
+    def read(self) -> Reading:
+        return self._sensors.read()
+
+    def health(self) -> Health:
+        return self._sensors.health()
+
+    @classmethod
+    def classify(cls, error: Exception) -> Fault:
+        if isinstance(error, ImportError):
+            return setup_fault(f"a CUDA package is missing ({error})")
+        if isinstance(error, BuildError):
+            return setup_fault(str(error))
+        with suppress(ImportError):
+            from cuda.pathfinder import DynamicLibNotFoundError
+
+            from fleetsearch_kernels.driver import CudaError
+
+            if isinstance(error, CudaError):
+                kind, fix = cuda_fault_kind(error.code), _FIXES.get(error.code)
+                if kind is FaultKind.SETUP:
+                    return setup_fault(str(error), fix, error.code)
+                return Fault(kind, f"{error}: {fix}" if fix else str(error), error.code)
+            if "libcuda.so" in str(error):
+                return setup_fault(str(error), "install the NVIDIA driver")
+            if isinstance(error, DynamicLibNotFoundError):
+                return setup_fault(str(error))
+        return super().classify(error)
+
+
+def setup_fault(problem: str, fix: str | None = None, code: int | None = None) -> Fault:
+    """A fault of the node's software, on one line with its versions and the fix."""
+    versions = _versions()
+    found = ", ".join(
+        f"{name} {versions.get(name, 'unknown')}" for name in ("driver", "CUDA", "toolkit")
+    )
+    fix = fix or f"run {requirements.install_command()}, or update the NVIDIA driver"
+    return Fault(FaultKind.SETUP, f"{' '.join(problem.split())} ({found}): {fix}", code)
+
+
+@cache
+def _sensors(uuid: str) -> nvml.Sensors:
+    """One for all backends in the process, so that no event is reported twice."""
+    return nvml.Sensors(uuid, attached=True)
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    with suppress(RunError):
+        driver, (major, minor) = nvml.driver_versions()
+        versions = {"driver": driver, "CUDA": f"{major}.{minor}"}
+    packages = {
+        "toolkit": requirements.toolkit_version(),
+        "numba-cuda": requirements.package_version("numba-cuda"),
+        "cuda-bindings": requirements.package_version("cuda-bindings"),
+    }
+    return versions | {name: version for name, version in packages.items() if version}

@@ -1,0 +1,104 @@
+"""Timing launches on the device, with the host's part left out.
+
+Launches are replayed from CUDA graphs, which are built and uploaded before the clock starts. A
+short delay kernel runs ahead of the start event, so that the first graph is already queued when
+the event fires. Unlike a kernel that waits for the host, it cannot deadlock.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from fleetsearch_kernels import operands
+from fleetsearch_kernels.build import Kernel
+from fleetsearch_kernels.device import Gpu
+from fleetsearch_kernels.driver import Launch, call
+
+DELAY = Kernel("delay", "fleetsearch_kernels.timing_kernel:make_delay", (), "l", threads=1)
+KERNELS = (DELAY,)
+
+# About 0.2, 2 and 20 ms. The longer ones serve when the host was too slow for the one before.
+DELAYS_CYCLES = (400_000, 4_000_000, 40_000_000)
+# Going from one graph to the next takes microseconds, which this many launches make negligible.
+GRAPH_LAUNCHES = 128
+
+
+class Rotation:
+    """A pass of launches that can be repeated and timed, until the arena is next claimed.
+
+    With `evict`, the L2 cache is emptied before each pass, off the clock.
+    """
+
+    def __init__(self, gpu: Gpu, launches: Sequence[Launch], *, evict: bool = False) -> None:
+        self._gpu, self._launches, self._tenancy = gpu, launches, gpu.tenancy
+        self._evict = operands.bind_eviction(gpu) if evict else None
+        self._graphs: dict[int, Any] = {}
+
+    def time(self, passes: int) -> float:
+        """Run the launches in order, `passes` times over, and return the seconds they took."""
+        if self._tenancy is not self._gpu.tenancy:
+            raise RuntimeError("a later product has taken this one's memory")
+        if passes < 1:
+            raise ValueError(f"cannot time {passes} passes")
+        self._gpu.activate()
+        if self._evict:
+            spans = [[self._graph(1)]] * passes
+        else:
+            most = -(-GRAPH_LAUNCHES // len(self._launches))
+            spans = [[self._graph(min(most, passes - done)) for done in range(0, passes, most)]]
+        for cycles in DELAYS_CYCLES:
+            seconds, in_time = self._time_spans(spans, cycles)
+            if in_time:
+                break
+        return seconds
+
+    def _time_spans(self, spans: list[list[Any]], delay_cycles: int) -> tuple[float, bool]:
+        """The spans' total time, and whether the device was spared waiting for the first graph."""
+        gpu, stream = self._gpu, self._gpu.stream
+        events = gpu.events(2 * len(spans))
+        pairs = list(zip(events[::2], events[1::2], strict=True))
+        in_time = None
+        gpu.function(DELAY).bind(1, delay_cycles)(stream)
+        for graphs, (start, end) in zip(spans, pairs, strict=True):
+            if self._evict:
+                self._evict(stream)
+            call(cu.cuEventRecord, start, stream)
+            for graph in graphs:
+                call(cu.cuGraphLaunch, graph, stream)
+                if in_time is None and len(graphs) > 1:
+                    in_time = _pending(start)
+            call(cu.cuEventRecord, end, stream)
+            if in_time is None:
+                in_time = _pending(start)
+        gpu.synchronize()
+        return sum(call(cu.cuEventElapsedTime, *pair) for pair in pairs) / 1e3, bool(in_time)
+
+    def _graph(self, passes: int) -> Any:
+        if passes not in self._graphs:
+            self._graphs[passes] = graph = _capture(self._gpu.stream, [*self._launches] * passes)
+            self._tenancy.callback(cu.cuGraphExecDestroy, graph)
+            call(cu.cuGraphUpload, graph, self._gpu.stream)
+        return self._graphs[passes]
+
+
+def _pending(event: Any) -> bool:
+    return bool(cu.cuEventQuery(event)[0] == cu.CUresult.CUDA_ERROR_NOT_READY)
+
+
+def _capture(stream: Any, launches: Sequence[Launch]) -> Any:
+    # Relaxed, because a library may load a kernel or allocate the first time that it launches.
+    call(cu.cuStreamBeginCapture, stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    try:
+        for launch in launches:
+            launch(stream)
+    except BaseException:
+        status, graph = cu.cuStreamEndCapture(stream)  # or the stream would stay unusable
+        if not status:
+            cu.cuGraphDestroy(graph)
+        raise
+    graph = call(cu.cuStreamEndCapture, stream)
+    try:
+        return call(cu.cuGraphInstantiate, graph, 0)
+    finally:
+        cu.cuGraphDestroy(graph)

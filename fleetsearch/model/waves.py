@@ -57,14 +57,14 @@ def tile_fill(shapes: ArrayLike, tile: Tile) -> Shares:
     return m * n * k / (blocks(shapes, tile) * tile.m * tile.n * depth)
 
 
-def wave_fill(shapes: ArrayLike, tile: Tile, sm_count: int) -> Shares:
+def wave_fill(shapes: ArrayLike, tile: Tile, sm_count: int | NDArray[np.int_]) -> Shares:
     """The share of the SMs that have work, averaged over the waves."""
     count = blocks(shapes, tile)
-    at_once = max(1, sm_count // tile.cluster) * tile.cluster
-    return count / (np.ceil(count / at_once) * max(sm_count, at_once))
+    at_once = np.maximum(1, sm_count // tile.cluster) * tile.cluster
+    return count / (np.ceil(count / at_once) * np.maximum(sm_count, at_once))
 
 
-def efficiency(shapes: ArrayLike, tile: Tile, sm_count: int) -> Shares:
+def efficiency(shapes: ArrayLike, tile: Tile, sm_count: int | NDArray[np.int_]) -> Shares:
     """The predicted rate with this tile, relative to the best tile on a perfect shape."""
     return tile.speed * tile_fill(shapes, tile) * wave_fill(shapes, tile, sm_count)
 

@@ -12,12 +12,9 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from numba import cuda
-from numba.cuda import types
-
 from fleetsearch_kernels import toolchain
 from fleetsearch_kernels.build import Build, Kernel, capability_of
-from fleetsearch_kernels.ptx import REGISTER, TENSOR_MAP
+from fleetsearch_kernels.ptx import REGISTER, TENSOR_MAP, cuda, types
 from fleetsearch_kernels.toolchain import BuildError
 
 

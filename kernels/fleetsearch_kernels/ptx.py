@@ -1,13 +1,17 @@
 """Inline PTX for numba.cuda. Importing this loads numba, so only kernel bodies import it."""
 
 from collections.abc import Iterator
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import cuda
-from numba.cuda import cgutils, types
-from numba.cuda.extending import intrinsic
+
+# Through importlib, because a type checker would find numba's own, older, numba.cuda.
+cuda: Any = import_module("numba.cuda")
+cgutils: Any = import_module("numba.cuda.cgutils")
+types: Any = import_module("numba.cuda.types")
+intrinsic: Any = import_module("numba.cuda.extending").intrinsic
 
 # numba-cuda 0.30 looks this up on its first compile, and NumPy 2.5 has removed it.
 vars(np).setdefault("row_stack", np.vstack)

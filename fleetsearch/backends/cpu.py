@@ -52,7 +52,9 @@ class CpuBackend(Backend):
         for library in threadpool_info():
             if library["user_api"] == "blas":
                 kernels = f" ({library['architecture']})" if "architecture" in library else ""
-                versions.setdefault("blas", f"{library['internal_api']} {library['version']}{kernels}")
+                versions.setdefault(
+                    "blas", f"{library['internal_api']} {library['version']}{kernels}"
+                )
         self.device = cpu_device(dtype, versions)
         self.seed = 0
         self.random = self.output = np.empty(0, DTYPES[dtype].operand)

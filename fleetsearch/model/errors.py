@@ -7,3 +7,13 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Nothing could be measured, or the results could not be kept: exit status 1."""
+
+    results: object = None  # what there is all the same
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C: exit status 130. `results` holds what was measured until then."""
+
+    def __init__(self, results: object) -> None:
+        super().__init__()
+        self.results = results

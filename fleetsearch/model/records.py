@@ -22,6 +22,7 @@ class Verdict(StrEnum):
     CARD = "card quarantined"
     SETUP = "node stopped"
     BUSY = "card busy"
+    UNTESTED = "card untested"
     NODE = "node lost"
     GAVE_UP = "out of retries"
     NO_CARD = "no card left"
@@ -35,7 +36,7 @@ class CardState(StrEnum):
     RECOVERING = "recovering"
     QUARANTINED = "quarantined"
     STOPPED = "stopped"  # wrong set-up
-    UNTESTED = "untested"  # it stayed busy
+    UNTESTED = "untested"  # it stayed busy, or nothing ever ran on it
     LOST = "lost"
 
 
@@ -44,7 +45,7 @@ class Card:
     device: Device
     state: CardState = CardState.STARTING
     reason: str = ""
-    gave_wrong_answer: bool = False
+    wrong_answers: int = 0  # not counting shapes that come out wrong on any card
 
 
 @dataclass(eq=False)

@@ -39,14 +39,16 @@ class Timer:
     def __init__(self, backend: Backend, device: Device, gemm: Gemm) -> None:
         self.backend, self.device, self.gemm, self.pace = backend, device, gemm, pace(device)
         self.product = backend.prepare(gemm.shape, gemm.layout, SEED)
-        self.checked = False
+        self.checked, self._count = False, 0
         self.each_s = self._checked_run()
 
     def _run(self, seconds: float) -> tuple[float, float]:
         """Run whole rotations for about `seconds`; return one product's time and the total."""
         sets = self.product.sets
         count = sets * max(1, round(min(seconds / self.each_s, MAX_COUNT) / sets))
-        total = self._total(count)
+        if count / 1.5 < self._count < count * 1.5:
+            count = self._count  # a new count costs a new CUDA graph
+        self._count, total = count, self._total(count)
         self.each_s = total / count
         return self.each_s, total
 
@@ -110,9 +112,9 @@ class Timer:
         if self.backend.self_timed:
             return self._result([self.each_s], [])
         self.backend.rest(min(1.0, max(REST_S, 5 * self.each_s)))
-        if self.each_s < self.pace.burst_s:
-            self._run(0)  # the first launch after a rest is slow
         before = self.backend.read()
+        if self.each_s < self.pace.burst_s:
+            self._total(self.product.sets)  # the first launch after a rest is slow
         each_s, _ = self._run(self.pace.burst_s)
         return self._result([each_s], [before, self.backend.read()])
 

@@ -1,0 +1,3 @@
+from fleetsearch.cli.app import main
+
+main()

@@ -1,0 +1,43 @@
+"""Results on standard output."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+
+from fleetsearch.cli.progress import printable
+from fleetsearch.study.plan import DEFAULT_STORAGE
+
+
+def print_json(document: object) -> None:
+    import msgspec
+
+    from fleetsearch.study.writer import to_json
+
+    print(msgspec.json.format(to_json(document), indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
+    """Aligned columns that never wrap. The first `left` are text, and the rest numbers."""
+    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        pairs = enumerate(zip(row, widths, strict=True))
+        print(
+            "  " + "  ".join(c.ljust(w) if i < left else c.rjust(w) for i, (c, w) in pairs).rstrip()
+        )
+
+
+def rate(tflops: float) -> str:
+    return f"{tflops:.0f}" if tflops >= 1e4 else f"{tflops:#.4g}".rstrip(".")
+
+
+def known(value: float | None, form: str, unit: str = "") -> str:
+    return "unknown" if value is None else f"{value:{form}}{unit}"
+
+
+def print_next_steps(study: str, storage: str) -> None:
+    from fleetsearch.study.database import shown_url
+
+    url = shlex.quote(shown_url(storage))
+    where = "" if storage == DEFAULT_STORAGE else f" --storage {url}"
+    print(f"\nReport:     fleetsearch report --study {shlex.quote(study)}{where}")
+    print(f"Dashboard:  optuna-dashboard {url}")

@@ -1,0 +1,125 @@
+"""A finished search, as text and as JSON."""
+
+from typing import Any
+
+from fleetsearch.cli.output import known, print_next_steps, print_table, rate
+from fleetsearch.cli.progress import printable
+from fleetsearch.model.records import CardState, Figure, Study, Verdict, unit
+from fleetsearch.model.results import Measurement
+from fleetsearch.study.offsets import Offsets
+
+TOP = 10
+MOST_INFEASIBLE = 5  # a backend may decline thousands of shapes
+
+
+def top_trials(study: Study) -> list[Measurement]:
+    """Ranked after correcting for card and drift, from the cards that can be trusted."""
+    doubted = {uuid for uuid, card in study.cards.items() if card.wrong_answers}
+    trusted = {each.shape: each for each in study.measurements if each.card not in doubted}
+    ranked = Offsets(study.trials).scores(study.trials)
+    return [trusted[shape] for shape in ranked if shape in trusted][:TOP]
+
+
+def study_document(study: Study) -> dict[str, Any]:
+    peak = study.info.peak_tflops
+    return {
+        "name": study.name,
+        "label": study.info.label,
+        "info": study.info,
+        "stop_reason": study.stop_reason,
+        "trials": len(study.measurements),
+        "failed_trials": sum(trial.verdict is not None for trial in study.trials),
+        "headline": study.headline,
+        "top": [
+            each.shape._asdict()
+            | {"seconds": each.seconds, "tflops": each.tflops, "card": each.card}
+            | {"share_of_peak": each.tflops / peak if peak else None}
+            for each in top_trials(study)
+        ],
+        "cards": list(study.cards.values()),
+        "faults": study.incidents,
+    }
+
+
+def print_study(study: Study, storage: str) -> None:
+    info, headline = study.info, study.headline
+    print(printable(f"{study.name}: {info.label}").join("\n\n"), end="")
+    print(printable(f"{len(study.measurements)} trials; stopped because {study.stop_reason}."))
+    if headline and headline.burst:
+        _print_figure(
+            "Reported" if info.device_kind in ("command", "replay") else "Burst", headline.burst
+        )
+        if headline.sustained:
+            _print_figure("Sustained", headline.sustained)
+        _print_finalists(study)
+    elif top := top_trials(study):
+        print("\nBest so far (single trials, not confirmed, so likely too high)")
+        rows = [(each.shape, rate(each.tflops), _share(each.tflops, study)) for each in top]
+        print_table(("M x N x K", unit(info.dtype), "of peak"), rows)
+    for note in headline.notes if headline else ():
+        print(printable(f"Note: {note}"))
+    _print_trouble(study)
+    print_next_steps(study.name, storage)
+
+
+def _share(tflops: float, study: Study) -> str:
+    peak = study.info.peak_tflops
+    return known(tflops / peak if peak else None, ".1%")
+
+
+def _print_figure(title: str, figure: Figure) -> None:
+    measured, per = figure.measurement, unit(figure.measurement.dtype)
+    interval = " to ".join(map(rate, figure.interval)) if figure.interval else "unknown"
+    print(
+        f"\n{title + ':':<11} {rate(figure.tflops)} {per} at {measured.shape} ({measured.backend})"
+    )
+    lines = [
+        f"95% interval {interval}, on {figure.card_name} ({measured.card})",
+        f"share of the dense peak: {known(figure.share_of_peak, '.1%')}"
+        + (f" of {rate(figure.peak_tflops)}" if figure.peak_tflops else ""),
+    ]
+    if clock := measured.reading.sm_clock_mhz:
+        ceiling = known(figure.share_of_ceiling, ".1%")
+        lines.append(f"SM clock {clock:.0f} MHz; share of the ceiling at that clock: {ceiling}")
+    else:
+        lines[-1] += "; clock: unknown"
+    if figure.tflops_per_watt:
+        lines.append(
+            f"{measured.reading.power_w:.0f} W, {figure.tflops_per_watt:.3g} {per} per watt"
+        )
+    elif measured.settled is not None:
+        lines[-1] += "; power: unknown"
+    for line in (*lines, *figure.flags):
+        print(" " * 12 + printable(line))
+
+
+def _print_finalists(study: Study) -> None:
+    assert study.headline
+    finalists = study.headline.finalists
+    backends = list(dict.fromkeys([study.info.backend, *(each.backend for each in finalists)]))
+    rates = {(each.shape, each.backend): each.tflops for each in finalists}
+    rows = []
+    for shape in dict.fromkeys(each.shape for each in finalists):
+        found = [rates.get((shape, backend)) for backend in backends]
+        shown = [rate(each) if each else "-" for each in found]
+        rows.append((shape, *shown, _share(max(filter(None, found)), study)))
+    print(f"\nTop shapes ({unit(study.info.dtype)} in the comparison that chose the winner)")
+    print_table(("M x N x K", *backends, "of peak"), rows)
+
+
+def _print_trouble(study: Study) -> None:
+    declined = [each for each in study.incidents if each.verdict == Verdict.INFEASIBLE]
+    hidden = set(declined[MOST_INFEASIBLE:])
+    if study.incidents:
+        print(f"\nFaults ({len(study.incidents)})")
+        for incident in study.incidents:
+            if incident not in hidden:
+                print(printable(f"  {incident}"))
+        if hidden:
+            print(f"  and {len(hidden)} more infeasible shapes, which the study lists")
+    if out := [
+        card for card in study.cards.values() if card.state != CardState.READY and card.reason
+    ]:
+        print("\nOut of service")
+        for card in out:
+            print(printable(f"  {card.device}: {card.state}, {card.reason}"))

@@ -1,0 +1,87 @@
+"""Whether a fault was the shape's or the card's. Pure: it only looks at what happened."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from fleetsearch.model.faults import FaultKind
+from fleetsearch.model.records import Incident, Verdict
+
+MAX_FAILURES = 6  # of one job
+# A card that fails one run in ten by chance fails this many controls once in 10,000 faults.
+CONTROL_TRIES = 4
+# Until some shape has passed somewhere, a failed control may be the control's own fault.
+UNPROVEN_CONTROL_TRIES = 12
+UNLIKELY = 1e-5
+
+
+@dataclass
+class Failure:
+    incident: Incident
+    card_healthy: bool | None = None  # None until the card's control has run
+
+
+def judge(failures: Sequence[Failure], cards: Collection[str]) -> Verdict | None:
+    """Settle a job that has only failed, given the cards that could still run it.
+
+    None means that it should run again, and OPEN that a control has to finish first.
+    """
+    suspect = [f.incident for f in failures if f.card_healthy is not False]
+    proven = [f.incident for f in failures if f.card_healthy]
+    for incidents, verdict in ((proven, Verdict.SHAPE), (suspect, Verdict.OPEN)):
+        failed_on = {incident.card for incident in incidents}
+        if any(incident.fault.kind == FaultKind.INFEASIBLE for incident in incidents):
+            return Verdict.INFEASIBLE if verdict == Verdict.SHAPE else verdict
+        if len(failed_on) >= 2 or (len(incidents) >= 2 and failed_on >= set(cards)):
+            return verdict
+    if len(failures) >= MAX_FAILURES:
+        return Verdict.GAVE_UP
+    return None if cards else Verdict.NO_CARD
+
+
+def may_run(card: str, failures: Sequence[Failure], cards: Collection[str]) -> bool:
+    """A retry goes to a card on which the job has not failed, where there is one."""
+    failed_on = {failure.incident.card for failure in failures}
+    return card not in failed_on or failed_on >= set(cards)
+
+
+def wrong_everywhere(failures: Sequence[Failure]) -> bool:
+    """Whether a failing shape's wrong answers were its own, and say nothing against a card."""
+    wrong = [f for f in failures if f.incident.fault.kind == FaultKind.WRONG_ANSWER]
+    return sum(bool(failure.card_healthy) for failure in wrong) >= 2
+
+
+class Strikes:
+    """Counts, for the cards of one model, the jobs that each failed and another then passed."""
+
+    def __init__(self) -> None:
+        self.passes: Counter[str] = Counter()
+        self.strikes: Counter[str] = Counter()
+
+    def passed(self, card: str, failures: Sequence[Failure]) -> list[str]:
+        """Record a pass, and return the cards that it shows to fail far more than the others."""
+        self.passes[card] += 1
+        struck = sorted({failure.incident.card for failure in failures} - {card})
+        self.strikes.update(struck)
+        return [each for each in struck if self._chance(each) < UNLIKELY]
+
+    def forget(self, card: str) -> None:
+        """A quarantined card's record no longer says what is usual."""
+        del self.passes[card], self.strikes[card]
+
+    def _chance(self, card: str) -> float:
+        """Of so many strikes, at the others' rate. The beta-binomial allows for its uncertainty."""
+        strikes, runs = self.strikes[card], self.strikes[card] + self.passes[card]
+        a = self.strikes.total() - strikes + 0.5
+        b = self.passes.total() - self.passes[card] + 10.0
+        return sum(
+            math.exp(
+                _log_beta(x + a, runs - x + b) - _log_beta(a, b) - _log_beta(x + 1, runs - x + 1)
+            )
+            for x in range(strikes, min(runs, strikes + 200) + 1)
+        ) / (runs + 1)
+
+
+def _log_beta(a: float, b: float) -> float:
+    return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)

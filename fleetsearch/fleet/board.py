@@ -1,0 +1,129 @@
+"""The jobs that wait, the cards that could run them, and the record of faults. No Ray here."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable
+
+from fleetsearch.fleet import blame
+from fleetsearch.fleet.jobs import Job
+from fleetsearch.model.faults import Fault, FaultKind
+from fleetsearch.model.records import Card, CardState, Incident, Verdict
+from fleetsearch.model.shape import Shape
+
+IN_SERVICE = (CardState.READY, CardState.RECOVERING)
+
+
+class Board:
+    def __init__(self) -> None:
+        self.cards: dict[str, Card] = {}  # those that have opened, by UUID
+        self.incidents: list[Incident] = []
+        self.on_incident: Callable[[Incident], None] = lambda _: None  # new, or with a new verdict
+        self.finished: list[Job] = []
+        self.smallest_passed: dict[str, Shape] = {}  # by model
+        self.condemned: dict[str, str] = {}  # cards to quarantine at their next step, and why
+        self._strikes: defaultdict[str, blame.Strikes] = defaultdict(blame.Strikes)
+        self._queues: defaultdict[str, deque[Job]] = defaultdict(deque)  # by UUID or by model
+        self._retries: list[Job] = []
+        self._undecided: list[Job] = []
+
+    def in_service(self, model: str | None = None) -> list[Card]:
+        cards = self.cards.values()
+        return [c for c in cards if c.state in IN_SERVICE and model in (None, c.device.model)]
+
+    def _candidates(self, job: Job) -> list[str]:
+        uuids = [card.device.uuid for card in self.in_service(job.model)]
+        return [uuid for uuid in uuids if job.card in (None, uuid)]
+
+    def add(self, job: Job) -> None:
+        self._queues[job.card or job.model].append(job)
+
+    def queued(self, model: str) -> int:
+        return len(self._queues[model])
+
+    def take(self, card: Card) -> Job | None:
+        """The card's next job: a retry, one of its own, or one for any card of its model."""
+        uuid, model = card.device.uuid, card.device.model
+        for job in self._retries:
+            cards = self._candidates(job)
+            if uuid in cards and blame.may_run(uuid, job.failures, cards):
+                self._retries.remove(job)
+                return job
+        for queue in self._queues[uuid], self._queues[model]:
+            while queue:
+                if not (job := queue.popleft()).done:
+                    return job
+        return None
+
+    def record(
+        self, card: Card, shape: Shape | None, fault: Fault, control: bool = False
+    ) -> Incident:
+        incident = Incident(card.device.uuid, card.device.name, shape, fault, time.time())
+        incident.control = control
+        self.incidents.append(incident)
+        card.wrong_answers += fault.kind == FaultKind.WRONG_ANSWER
+        self.on_incident(incident)
+        return incident
+
+    def settle(self, incident: Incident, verdict: Verdict) -> None:
+        """A verdict against the card or its host overrules one that the job's fate gave."""
+        if incident.verdict in (Verdict.OPEN, Verdict.TRANSIENT, Verdict.NO_CARD):
+            incident.verdict = verdict
+            self.on_incident(incident)
+
+    def passed(self, job: Job, card: Card, value: object) -> None:
+        if job.done:
+            return
+        job.value, job.ran_on = value, card
+        self.finish(job, None)
+        if job.shape:
+            known = self.smallest_passed.get(job.model, job.shape)
+            self.smallest_passed[job.model] = min(known, job.shape, key=lambda s: s.operations)
+        for uuid in self._strikes[job.model].passed(card.device.uuid, job.failures):
+            self.condemned[uuid] = "it keeps failing shapes that other cards pass"
+
+    def failed(self, job: Job, card: Card, fault: Fault) -> blame.Failure:
+        """Record the fault. The job can move to another card while this one recovers."""
+        failure = blame.Failure(self.record(card, job.shape, fault))
+        job.failures.append(failure)
+        self._undecided.append(job)
+        self.review()
+        return failure
+
+    def quarantined(self, card: Card) -> None:
+        self._strikes[card.device.model].forget(card.device.uuid)
+
+    def review(self, cards_may_come: bool = True) -> None:
+        """Judge the jobs that have failed, now that a control has run or a card has gone."""
+        waiting, self._retries, self._undecided = self._retries + self._undecided, [], []
+        for job in waiting:
+            if job.done:
+                continue
+            verdict = blame.judge(job.failures, self._candidates(job))
+            if verdict is None or (verdict == Verdict.NO_CARD and cards_may_come):
+                self._retries.append(job)
+            elif verdict == Verdict.OPEN:
+                self._undecided.append(job)
+            else:
+                self.finish(job, verdict)
+        for queue in self._queues.values():
+            if (
+                queue
+                and not (cards_may_come and not queue[0].card)
+                and not self._candidates(queue[0])
+            ):
+                while queue:
+                    self.finish(queue.popleft(), Verdict.NO_CARD)
+
+    def finish(self, job: Job, verdict: Verdict | None) -> None:
+        if job.done:
+            return
+        job.done, job.verdict = True, verdict
+        self.finished.append(job)
+        if verdict == Verdict.INTERRUPTED:
+            return
+        excused = verdict == Verdict.SHAPE and blame.wrong_everywhere(job.failures)
+        for failure in job.failures:
+            incident = failure.incident
+            if excused and failure.card_healthy and incident.fault.kind == FaultKind.WRONG_ANSWER:
+                self.cards[incident.card].wrong_answers -= 1
+            self.settle(incident, verdict)

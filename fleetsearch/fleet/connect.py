@@ -1,0 +1,106 @@
+"""From the user's options to a Fleet."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+from unittest import mock
+
+from fleetsearch.backends.registry import backend_class
+from fleetsearch.fleet.cluster import find_cluster, join
+from fleetsearch.fleet.machine import Machine, inspect_machine
+from fleetsearch.fleet.options import FleetOptions
+from fleetsearch.model.errors import InputError
+from fleetsearch.model.faults import DeviceError
+from fleetsearch.model.progress import Watcher
+from fleetsearch.model.setup import Setup
+from fleetsearch.model.shape import Shape
+from fleetsearch.model.tables import read_timings
+
+if TYPE_CHECKING:
+    from fleetsearch.fleet.dispatch import Fleet
+
+
+class Connection:
+    """Checks everything that can be checked before Ray starts. `open` then starts or joins it."""
+
+    def __init__(self, options: FleetOptions, gpu_backend: str = "numba") -> None:
+        self.options, self.gpu_backend = options, gpu_backend
+        self.table = read_timings(options.table) if options.table is not None else None
+        if ":" in (options.backend or ""):
+            _load_users_backend(str(options.backend))
+        # A program that has connected to Ray itself keeps its connection.
+        self.connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        if self.connected and (options.local or options.address):
+            raise InputError("this process is already connected to Ray: omit `local` and `address`")
+        self.cluster = None if self.connected else find_cluster(options)
+        self.machine: Machine | None = None
+        if not self.connected and not self.cluster:
+            self.machine = inspect_machine(options, gpu_backend)
+
+    @property
+    def backend(self) -> str | None:
+        """The backend, unless it depends on what a cluster turns out to have."""
+        return self.machine.backend if self.machine else self.options.named_backend
+
+    @contextmanager
+    def open(
+        self, watcher: Watcher | None = None, shapes: Sequence[Shape] | None = None
+    ) -> Iterator["Fleet"]:
+        """`shapes`, where known, limits what is compiled and offers control shapes."""
+        from fleetsearch.fleet.dispatch import Fleet
+        from fleetsearch.fleet.interrupt import deferred_interrupt
+        from fleetsearch.fleet.local_ray import local_ray
+        from fleetsearch.fleet.places import Places, gpu_count, missing_hosts
+
+        options, machine, watcher = self.options, self.machine, watcher or Watcher()
+        with ExitStack() as stack:
+            missing: list[str] = []
+            if not self.connected:  # Ray reports each ended worker, on standard output
+                stack.enter_context(mock.patch("ray._private.worker._worker_logs_enabled", False))
+            if machine:
+                count = None if machine.mask is None else len(machine.mask)
+                stack.enter_context(local_ray(count, machine.mask))
+            elif self.cluster:
+                stack.enter_context(join(self.cluster, options))
+                hosts = self.cluster.hosts
+                missing = _await_hosts(lambda: missing_hosts(hosts), options.wait, watcher)
+            backend = self.backend or (self.gpu_backend if gpu_count() else "cpu")
+            setup = Setup(
+                backend,
+                options.dtype,
+                options.kernel,
+                options.command,
+                Path(options.table).name if options.table else None,
+                b"" if self.table is None else self.table.tobytes(),
+                no_gpu_seen=not machine and backend == "cpu" and not options.backend,
+            )
+            fleet = Fleet(setup, options, Places(setup, options, machine), watcher, shapes)
+            fleet.missing_hosts = missing
+            stack.enter_context(closing(fleet))
+            fleet.interrupted = stack.enter_context(deferred_interrupt())
+            yield fleet
+
+
+def _await_hosts(missing: Callable[[], list[str]], wait_s: float, watcher: Watcher) -> list[str]:
+    deadline = time.monotonic() + wait_s
+    if absent := missing():
+        watcher.note(f"waiting up to {wait_s:.0f} s for {', '.join(absent)}")
+    while absent and time.monotonic() < deadline:
+        time.sleep(0.5)
+        absent = missing()
+    if absent:
+        watcher.note(f"going on without {', '.join(absent)}, which may still join")
+    return absent
+
+
+def _load_users_backend(name: str) -> None:
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # Ray hands this process's path on to local workers
+    try:
+        backend_class(name)
+    except DeviceError as error:
+        raise InputError(error.fault.message) from error

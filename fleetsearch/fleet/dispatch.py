@@ -1,0 +1,266 @@
+"""The dispatcher: one thread that moves every slot along, so that none waits on another."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import ray
+
+from fleetsearch.fleet.board import IN_SERVICE, Board
+from fleetsearch.fleet.jobs import Job
+from fleetsearch.fleet.options import FleetOptions, names_device
+from fleetsearch.fleet.pinned import PinnedWorker, remote_call, result_of
+from fleetsearch.fleet.places import Places
+from fleetsearch.fleet.slot import IDLE, OutOfService, Slot, Unwanted
+from fleetsearch.model.deadlines import trial_deadline_s
+from fleetsearch.model.device import Device
+from fleetsearch.model.errors import InputError, RunError
+from fleetsearch.model.faults import Fault, FaultKind
+from fleetsearch.model.progress import Activity, Watcher
+from fleetsearch.model.records import Card, CardState, Verdict
+from fleetsearch.model.setup import Setup
+from fleetsearch.model.shape import Shape
+
+CONTROL = Shape(256, 256, 256)
+POLL_S = 0.1
+SURVEY_S = 1.0
+RESERVE_S = 3.0  # a GPU that is free is granted well within this
+NODE_GONE = Fault(FaultKind.LOST_NODE, "the host left the cluster")
+
+
+class Fleet:
+    """Submit jobs and poll for them. Faults are retried and blamed before a job comes back."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        options: FleetOptions,
+        places: Places,
+        watcher: Watcher,
+        shapes: Sequence[Shape] | None,
+    ) -> None:
+        self.setup, self.options, self.watcher, self._places = setup, options, watcher, places
+        self.shapes = None if shapes is None else list(shapes)
+        self.local_gpus = {gpu.uuid: gpu for gpu in places.machine.gpus} if places.machine else {}
+        self.board = Board()
+        self.missing_hosts: list[str] = []  # expected, and absent when the fleet was opened
+        self.interrupted = threading.Event()
+        # Called when a card has opened, before it takes any job.
+        self.on_card: Callable[[Card], None] = lambda _: None
+        # Shapes to try as a control, on a backend of which no shape is known to work.
+        self.control_guesses: Callable[[Device], Sequence[Shape]] = lambda _: self.shapes or ()
+        self._slots: list[Slot] = []
+        self._nodes: set[str] = set()
+        self._stopped: dict[tuple[str, str], str] = {}  # reasons, by node and model
+        self._call = remote_call()
+        self._started = self._shown = time.monotonic()
+        self._surveyed = -math.inf
+
+    # ---- For the commands ----
+
+    @property
+    def cards(self) -> list[Card]:
+        """Every device found, also those that never opened: their model is "unknown"."""
+        cards = [slot.card for slot in self._slots if not slot.unwanted]
+        return sorted(cards, key=lambda card: (card.device.host, card.device.index))
+
+    def deadline_s(self, shapes: Sequence[Shape], device: Device, busy_s: float = 0.0) -> float:
+        """For a job that times each of `shapes` once, and loads the device for `busy_s` besides."""
+        timeout = self.options.trial_timeout
+        return 2 * busy_s + (timeout * len(shapes) if timeout else trial_deadline_s(shapes, device))
+
+    def submit(self, job: Job) -> Job:
+        self.board.add(job)
+        self._hand_out()
+        return job
+
+    def withdraw(self, job: Job) -> None:
+        """Give a job up. If it is running, its worker is replaced and nobody is blamed."""
+        self.board.finish(job, Verdict.INTERRUPTED)
+        for slot in self._slots:
+            if slot.job is job and slot.wait:
+                slot.wait.deadline = -math.inf
+
+    def idle(self, model: str) -> bool:
+        return any(s.wait is IDLE and s.card.device.model == model for s in self._slots)
+
+    def running(self, model: str) -> bool:
+        return any(slot.job and slot.job.model == model for slot in self._slots)
+
+    @property
+    def starting(self) -> bool:
+        """Whether a device may still open. GPUs that others hold count only if there is no other."""
+        states = {slot.card.state for slot in self._slots}
+        patient = not self._places.machine and not self.board.in_service()
+        waited_s = time.monotonic() - self._started
+        if patient and (CardState.WAITING in states or (self.missing_hosts and not self._slots)):
+            return CardState.STARTING in states or waited_s < self.options.wait
+        reserving = CardState.WAITING in states and (self._places.machine or waited_s < RESERVE_S)
+        return not self._nodes or CardState.STARTING in states or bool(reserving)
+
+    def open_all(self) -> list[Card]:
+        """Wait until every device has opened or failed to. Return those in service, or raise."""
+        while self.starting or self.recovering:
+            self.poll()
+        if not self.board.in_service():
+            raise self.no_device()
+        return [card for card in self.cards if card.state in IN_SERVICE]
+
+    @property
+    def recovering(self) -> bool:
+        return any(slot.card.state == CardState.RECOVERING for slot in self._slots)
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Job]:
+        """Submit the jobs, and yield each as it ends. Every fault has its verdict afterwards."""
+        left = {self.submit(job) for job in jobs}
+        while left or self.recovering:
+            for job in self.poll():
+                if job in left:
+                    left.remove(job)
+                    yield job
+
+    def no_device(self) -> Exception:
+        """The error for a fleet with no device in service."""
+        if self._slots and not self.cards:
+            return InputError(
+                f"--devices {','.join(self.options.wanted_devices or ())}: none found"
+            )
+        reasons: dict[str, list[str]] = {}
+        for card in self.cards:
+            reason = f"{card.state}: {card.reason or 'another job holds it'}"
+            reasons.setdefault(reason, []).append(card.device.name)
+        why = "; ".join(f"{', '.join(names)} {reason}" for reason, names in reasons.items())
+        return RunError(
+            f"no device is left: {why}" if why else "Ray has no device for this backend"
+        )
+
+    def poll(self) -> list[Job]:
+        """Wait briefly for something to happen, and return the jobs that have ended."""
+        if self.interrupted.is_set():
+            self.interrupted.clear()
+            raise KeyboardInterrupt
+        try:
+            self._survey()
+            self._hand_out()
+            self._await(0.0 if self.board.finished else POLL_S)
+        except ConnectionError as error:
+            raise RunError(f"the connection to the cluster was lost: {error}") from error
+        if time.monotonic() - self._shown > POLL_S:
+            self._shown = time.monotonic()
+            self.review()
+            shown = [slot for slot in self._slots if not slot.unwanted]
+            self.watcher.devices([Activity(s.card, s.job.shape if s.job else None) for s in shown])
+        finished, self.board.finished = self.board.finished, []
+        return finished
+
+    def close(self) -> None:
+        with suppress(ConnectionError):
+            if ending := [task for slot in self._slots if (task := slot.worker.stop()) is not None]:
+                ray.wait(ending, num_returns=len(ending), timeout=2.0)
+            for slot in self._slots:
+                slot.worker.release()
+
+    # ---- For the slots ----
+
+    def admit(self, slot: Slot) -> None:
+        device, wanted = slot.card.device, self.options.wanted_devices
+        if wanted and not any(names_device(item, device.index, device.uuid) for item in wanted):
+            raise Unwanted
+        if known := self.board.cards.get(device.uuid):
+            if known.state != CardState.LOST:
+                raise Unwanted
+            for earlier in self._slots:  # its host has come back as a new node
+                earlier.unwanted |= earlier.card is known
+            slot.card.wrong_answers = known.wrong_answers
+        self.board.cards[device.uuid] = slot.card
+        slot.card.state = CardState.READY
+        self.on_card(slot.card)
+
+    def sentence(self, card: Card) -> OutOfService:
+        """Why an idle slot was woken with no job."""
+        slot = next(slot for slot in self._slots if slot.card is card)
+        if slot.worker.place.node not in self._nodes:
+            return OutOfService(CardState.LOST, NODE_GONE.message)
+        if reason := self.board.condemned.pop(card.device.uuid, None):
+            return OutOfService(CardState.QUARANTINED, reason)
+        return OutOfService(CardState.STOPPED, self._stopped[self._kind(slot)])
+
+    def left_service(self, slot: Slot) -> None:
+        card = slot.card
+        if card.state == CardState.STOPPED and slot.opened:
+            self._stopped[self._kind(slot)] = card.reason
+        if card.state == CardState.QUARANTINED:
+            self.board.quarantined(card)
+        if card.state != CardState.STOPPED:  # every card of a node would say the same
+            self.watcher.note(f"{card.device} is {card.state}: {card.reason}")
+
+    def control(self, device: Device) -> Shape | None:
+        """A small shape that a healthy device is known to pass."""
+        if device.kind in ("command", "replay"):
+            return self.board.smallest_passed.get(device.model)
+        return CONTROL
+
+    def review(self) -> None:
+        self.board.review(cards_may_come=self.starting)
+
+    # ---- The loop ----
+
+    @staticmethod
+    def _kind(slot: Slot) -> tuple[str, str]:
+        return slot.worker.place.node, slot.card.device.model
+
+    def _resume(self, slot: Slot, value: Any) -> None:
+        try:
+            slot.wait = slot.steps.send(value)
+        except StopIteration:
+            slot.wait = None
+        self._offer(slot)
+
+    def _offer(self, slot: Slot) -> None:
+        if slot.wait is not IDLE:
+            return
+        gone = slot.worker.place.node not in self._nodes
+        if (
+            gone
+            or slot.card.device.uuid in self.board.condemned
+            or self._kind(slot) in self._stopped
+        ):
+            self._resume(slot, None)
+        elif job := self.board.take(slot.card):
+            self._resume(slot, job)
+
+    def _hand_out(self) -> None:
+        for slot in self._slots:
+            self._offer(slot)
+
+    def _await(self, seconds: float) -> None:
+        waits = [(slot, slot.wait) for slot in self._slots if slot.wait]
+        pending = [wait.task for _, wait in waits if wait.task is not None]
+        ready = set()
+        if not pending:
+            time.sleep(seconds / 2)
+        elif first := ray.wait(pending, timeout=seconds)[0]:
+            more = ray.wait(pending, num_returns=len(pending), timeout=0)[0] if pending[1:] else []
+            ready = {*first, *more}
+        now = time.monotonic()
+        for slot, wait in waits:
+            if wait.task is not None and wait.task in ready:
+                self._resume(slot, result_of(wait.task))
+            elif wait.task is not None and slot.worker.place.node not in self._nodes:
+                self._resume(slot, NODE_GONE)
+            elif now > wait.deadline:
+                self._resume(slot, Fault(FaultKind.HANG, f"no answer in {wait.seconds:.3g} s"))
+
+    def _survey(self) -> None:
+        """Take in the nodes that have joined, and notice those that have gone."""
+        if time.monotonic() - self._surveyed < SURVEY_S:
+            return
+        nodes = self._places.survey()
+        joined = [
+            place for node, places in nodes.items() if node not in self._nodes for place in places
+        ]
+        self._nodes, self._surveyed = set(nodes), time.monotonic()
+        self._slots += [Slot(self, PinnedWorker(place, self._call)) for place in joined]

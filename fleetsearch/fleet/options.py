@@ -1,0 +1,103 @@
+"""Which devices to use and what to multiply with: the options that every command shares."""
+
+import math
+import re
+import shlex
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleetsearch.model.errors import InputError
+
+# Named here as well as where they are defined, so that a usage error costs no heavy import.
+BACKENDS = ("numba", "cublas", "cpu", "torch", "command", "replay")
+DTYPES = ("bf16", "fp16", "fp8", "int8", "tf32", "fp32", "fp64")
+KERNELS = ("wgmma", "mma", "fma")
+MAX_SLOTS = 512
+
+
+def check_choice(option: str, value: str | None, choices: Collection[str]) -> None:
+    if value is not None and value not in choices:
+        raise InputError(f"unknown --{option} {value!r}: choose from {', '.join(choices)}")
+
+
+def check_positive(**values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"--{name.replace('_', '-')} must be above 0, not {value}")
+
+
+def check_backend(name: str | None) -> None:
+    if not re.fullmatch(r"[\w.]+:\w+", name or ""):
+        check_choice("backend", name, (*BACKENDS, "module:Class"))
+
+
+@dataclass(frozen=True)
+class FleetOptions:
+    backend: str | None = None
+    dtype: str | None = None
+    kernel: str | None = None
+    command: str | None = None
+    table: str | Path | None = None
+    address: str | None = None
+    local: bool = False
+    devices: str | int | Sequence[str | int] | None = None
+    slots: int | None = None
+    trial_timeout: float | None = None
+    reset_command: str | None = None
+    wait: float = 120.0  # seconds, for a cluster's hosts to join and its GPUs to be free
+
+    def __post_init__(self) -> None:
+        check_backend(self.backend)
+        check_choice("dtype", self.dtype, DTYPES)
+        check_choice("kernel", self.kernel, KERNELS)
+        check_positive(slots=self.slots, trial_timeout=self.trial_timeout, wait=self.wait)
+        if self.local and self.address:
+            raise InputError("give --local or --address, not both")
+        if (self.slots or 0) > MAX_SLOTS:
+            raise InputError(f"--slots may be at most {MAX_SLOTS}")
+        for option, backend, value in (
+            ("command", "command", self.command),
+            ("table", "replay", self.table),
+            ("kernel", "numba", self.kernel),
+        ):
+            if value is not None and self.named_backend != backend:
+                raise InputError(f"--{option} is for the {backend} backend only")
+            if value is None and self.backend == backend != "numba":
+                raise InputError(f"the {backend} backend needs --{option}")
+        if self.slots and self.named_backend in (None, "numba", "cublas", "cpu", "torch"):
+            raise InputError("--slots is for the command, replay and module:Class backends")
+        _check_words("command", self.command)
+        _check_words("reset-command", self.reset_command)
+        if self.wanted_devices is not None and not all(self.wanted_devices or [""]):
+            raise InputError("--devices is a comma list of indices or UUIDs")
+
+    @property
+    def named_backend(self) -> str | None:
+        """The backend that was asked for, or that another option implies."""
+        implied = {"command": self.command, "replay": self.table, "numba": self.kernel}
+        return self.backend or next((name for name, v in implied.items() if v is not None), None)
+
+    @property
+    def wanted_devices(self) -> list[str] | None:
+        if self.devices is None:
+            return None
+        several = not isinstance(self.devices, str | int)
+        items = self.devices if several else str(self.devices).split(",")
+        return list(dict.fromkeys(str(item).strip() for item in items))  # type: ignore[union-attr]
+
+
+def names_device(item: str, index: int, uuid: str) -> bool:
+    """Whether an item of --devices is this index, this UUID or, as in CUDA, a GPU UUID's start."""
+    if item.isdecimal():
+        return int(item) == index
+    item, uuid = item.lower(), uuid.lower()
+    return item == uuid or (item.startswith(("gpu-", "mig-")) and uuid.startswith(item))
+
+
+def _check_words(option: str, template: str | None) -> None:
+    try:
+        if template is not None and not shlex.split(template):
+            raise ValueError("it is empty")
+    except ValueError as error:
+        raise InputError(f"--{option}: {error}") from error

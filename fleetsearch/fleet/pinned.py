@@ -1,0 +1,150 @@
+"""A warm Ray worker that has only ever touched one device.
+
+A placement group holds the device. Ray hands a task to any idle worker with the same runtime
+environment, so each worker gets an environment of its own: its mark.
+
+The methods are coroutines for the dispatcher: they yield a Wait, and are sent what came of it.
+"""
+
+import math
+import secrets
+import time
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import ray
+from ray import exceptions
+from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import (
+    NodeAffinitySchedulingStrategy,
+    PlacementGroupSchedulingStrategy,
+)
+
+from fleetsearch.backends import children
+from fleetsearch.fleet import tasks
+from fleetsearch.fleet.places import Place
+from fleetsearch.model.faults import Fault, FaultKind
+
+START_S = 300.0  # many workers may be starting on few cores
+REAP_S = 45.0
+RESET_S = 600.0
+
+
+@dataclass
+class Wait:
+    """For a task's result, or with no task just for time to pass."""
+
+    task: Any
+    seconds: float
+
+    def __post_init__(self) -> None:
+        self.deadline = time.monotonic() + self.seconds
+
+
+T = TypeVar("T")
+Steps = Generator[Wait, Any, T]
+
+
+def _call(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)
+
+
+def remote_call() -> Any:
+    """The one remote function. The driver owns every retry, and ends workers itself."""
+    return ray.remote(num_cpus=0, max_calls=0, max_retries=0, enable_task_events=False)(_call)
+
+
+def result_of(task: Any) -> Any:
+    """A finished task's value, or the Fault that Ray's exception stands for."""
+    try:
+        return ray.get(task)
+    except (exceptions.NodeDiedError, exceptions.LocalRayletDiedError):
+        return Fault(FaultKind.LOST_NODE, "the host left the cluster")
+    except (exceptions.RayTaskError, exceptions.RuntimeEnvSetupError) as error:
+        cause = str(getattr(error, "cause", error)).strip().splitlines()[-1:]
+        message = f"fleetsearch cannot run on this host ({''.join(cause)}): install it there"
+        return Fault(FaultKind.SETUP, message)
+    except exceptions.RayError as error:
+        return Fault(FaultKind.LOST_WORKER, f"the worker process died ({type(error).__name__})")
+
+
+class PinnedWorker:
+    def __init__(self, place: Place, call: Any) -> None:
+        self.place, self._call = place, call
+        bundle = {place.resource: 1.0} if place.resource else {f"node:{place.address}": 0.001}
+        # Without the selector, Ray would move the group to another host's GPU when this one dies.
+        selector = [{"ray.io/node-id": place.node}]
+        self._group = placement_group([bundle], bundle_label_selector=selector)
+        self._pinned: Any = None
+        self._mark = ""
+        self._process: tuple[int, str] | None = None
+        self._running: Any = None
+
+    def reserve(self) -> Steps[Any]:
+        return (yield Wait(self._group.ready(), math.inf))
+
+    def start(self) -> Steps[tasks.Greeting | Fault]:
+        resource = self.place.resource
+        self._mark, self._process = secrets.token_hex(8), None
+        self._pinned = self._call.options(
+            num_gpus=int(resource == "GPU"),
+            resources={resource: 1} if resource not in (None, "GPU") else None,
+            scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, 0),
+            runtime_env={"env_vars": self.place.environment | {children.MARK: self._mark}},
+        )
+        greeting = yield from self.run(START_S, tasks.greet, resource)
+        if isinstance(greeting, tasks.Greeting):
+            self._process = greeting.process
+        return greeting
+
+    def run(self, seconds: float, function: Callable[..., Any], *args: Any) -> Steps[Any]:
+        self._running = self._pinned.remote(function, *args)
+        result = yield Wait(self._running, seconds)
+        if not (isinstance(result, Fault) and result.kind == FaultKind.HANG):
+            self._running = None
+        return result
+
+    def retire(self, *, confirm: bool = False) -> Steps[Any]:
+        """End the process. Return None, or the task that says whether all of it is gone."""
+        if self._pinned is None:
+            return None
+        if self._running is None and self._process:
+            yield from self.run(10.0, tasks.leave)
+        confirm |= self._running is not None
+        self._cancel()
+        self._pinned = None
+        return self._on_host(children.reap, self._mark, self._process) if confirm else None
+
+    def crashed(self) -> None:
+        """The process is gone already, and a task sent to end it would only start another."""
+        self._process = None
+
+    def reset(self, words: list[str]) -> Steps[Any]:
+        task = self._on_host(tasks.reset, words, marked=True)
+        result = yield Wait(task, RESET_S)
+        ray.cancel(task, force=True)
+        return result
+
+    def _on_host(self, function: Callable[..., Any], *args: Any, marked: bool = False) -> Any:
+        marks = {children.MARK: secrets.token_hex(8)} if marked else {}
+        strategy = NodeAffinitySchedulingStrategy(self.place.node, soft=False)
+        beside = self._call.options(scheduling_strategy=strategy, runtime_env={"env_vars": marks})
+        return beside.remote(function, *args)
+
+    def _cancel(self) -> None:
+        if self._running is not None:
+            ray.cancel(self._running, force=True)
+            self._running = None
+
+    def stop(self) -> Any:
+        """Begin to end the process without waiting. Return the task that ends with it, if any."""
+        last = self._running
+        if last is None and self._pinned is not None and self._process:
+            last = self._pinned.remote(tasks.leave)
+        self._cancel()
+        self._pinned = None
+        return last
+
+    def release(self) -> None:
+        remove_placement_group(self._group)

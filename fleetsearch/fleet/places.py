@@ -1,0 +1,94 @@
+"""Where in a Ray cluster the devices are."""
+
+import os
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+
+from fleetsearch.backends.registry import CUDA_BACKENDS, backend_class
+from fleetsearch.fleet.machine import Machine
+from fleetsearch.fleet.options import FleetOptions
+from fleetsearch.model.setup import Setup
+
+ACCELERATORS = ("GPU", "HPU", "NPU", "TPU", "neuron_cores")  # Ray's names for them
+Node = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Place:
+    """One device of one Ray node: a unit of `resource` or, with none, just a number."""
+
+    node: str
+    host: str
+    address: str
+    number: int
+    resource: str | None
+    environment: dict[str, str]
+
+
+def live_nodes() -> list[Node]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def gpu_count() -> int:
+    return int(sum(node["Resources"].get("GPU", 0) for node in live_nodes()))
+
+
+def missing_hosts(expected: Sequence[str]) -> list[str]:
+    """The hosts, by name or address, that no living node answers to."""
+    present = {
+        n[key] for n in live_nodes() for key in ("NodeManagerAddress", "NodeManagerHostname")
+    }
+
+    def is_present(host: str) -> bool:
+        with suppress(OSError):
+            return host in present or socket.gethostbyname(host) in present
+        return False
+
+    return [host for host in expected if not is_present(host)]
+
+
+class Places:
+    def __init__(self, setup: Setup, options: FleetOptions, machine: Machine | None) -> None:
+        self.setup, self.options, self.machine = setup, options, machine
+
+    def survey(self) -> dict[str, list[Place]]:
+        """The places on each living node."""
+        nodes = live_nodes()
+        resources = self._resources()
+        if self.setup.backend in ("torch", "command"):  # these also run where there is none
+            resources = [r for r in resources if any(r in node["Resources"] for node in nodes)]
+        return {node["NodeID"]: self._on(node, resources) for node in nodes}
+
+    def _resources(self) -> list[str]:
+        backend = self.setup.backend
+        if backend in CUDA_BACKENDS:
+            return ["GPU"]
+        if self.options.slots or backend in ("cpu", "replay"):
+            return []
+        if backend == "torch" or (backend == "command" and not self.machine):
+            return list(ACCELERATORS)
+        return list(filter(None, [backend_class(backend).resource]))
+
+    def _on(self, node: Node, resources: list[str]) -> list[Place]:
+        has = node["Resources"]
+        resource = next((name for name in resources if name in has), None)
+        numbers: Sequence[int] = range(int(has.get(resource, 0)))
+        if not resources:
+            wanted = self.options.wanted_devices or []
+            numbers = range(self.options.slots or 1)
+            if self.setup.backend == "command" and not self.options.slots and wanted:
+                numbers = [int(item) for item in wanted if item.isdecimal()]
+        environment = {}
+        if self.setup.backend not in (*CUDA_BACKENDS, "replay"):
+            # Ray would hold a task that asks for no CPU to one thread.
+            own = os.environ.get("OMP_NUM_THREADS") if self.machine else None
+            environment["OMP_NUM_THREADS"] = own or str(max(1, int(has.get("CPU", 1))))
+        if resource == "GPU" and "{device}" in (self.setup.command or ""):
+            environment["RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"] = "1"  # it picks its own
+        where = node["NodeID"], node["NodeManagerHostname"], node["NodeManagerAddress"]
+        return [Place(*where, number, resource, environment) for number in numbers]

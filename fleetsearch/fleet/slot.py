@@ -1,0 +1,255 @@
+"""The life of one device: open it, run jobs on it, and after a fault find out whose it was."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from fleetsearch.backends.command import fill_in
+from fleetsearch.fleet import blame, tasks
+from fleetsearch.fleet.jobs import Job
+from fleetsearch.fleet.pinned import REAP_S, START_S, PinnedWorker, Steps, Wait
+from fleetsearch.model.device import Device
+from fleetsearch.model.faults import Fault, FaultKind
+from fleetsearch.model.records import Card, CardState, Incident, Verdict
+from fleetsearch.model.results import Gemm
+from fleetsearch.worker import work
+from fleetsearch.worker.session import Session
+
+if TYPE_CHECKING:
+    from fleetsearch.fleet.dispatch import Fleet
+
+IDLE = Wait(None, math.inf)
+OPEN_TRIES = 3
+BUSY_TRIES = 3
+BUSY_PAUSE_S = 2.0
+MAX_RESETS = 2
+
+VERDICTS = {
+    CardState.QUARANTINED: Verdict.CARD,
+    CardState.STOPPED: Verdict.SETUP,
+    CardState.UNTESTED: Verdict.UNTESTED,
+    CardState.LOST: Verdict.NODE,
+}
+_ENDS_SERVICE = {
+    FaultKind.HARDWARE: CardState.QUARANTINED,
+    FaultKind.SETUP: CardState.STOPPED,
+    FaultKind.LOST_NODE: CardState.LOST,
+}
+
+
+class OutOfService(Exception):
+    def __init__(self, state: CardState, reason: str) -> None:
+        self.state, self.reason = state, reason
+
+
+class Unwanted(Exception):
+    """The device is not among --devices, or another slot has it already."""
+
+
+class Slot:
+    def __init__(self, fleet: "Fleet", worker: PinnedWorker) -> None:
+        self.fleet, self.board, self.worker = fleet, fleet.board, worker
+        place = worker.place
+        unknown = Device("unknown", "unknown", "unknown", host=place.host, index=place.number)
+        self.card = Card(unknown, CardState.WAITING)
+        self.opened = self.unwanted = False
+        self.job: Job | None = None
+        self._failure: blame.Failure | None = None  # the one that is being looked into
+        self._incidents: list[Incident] = []  # since the card last passed anything
+        self._busy_in_a_row = 0
+        self.steps = self._life()
+        self.wait: Wait | None = next(self.steps)  # None once the slot has ended
+
+    def _life(self) -> Steps[None]:
+        try:
+            self._check((yield from self.worker.reserve()))
+            self.card.state = CardState.STARTING
+        except OutOfService as out:
+            self._leave_service(out)
+            return
+        for resets in range(MAX_RESETS + 1):
+            try:
+                yield from self._open()
+                if resets:
+                    yield from self._control(None)
+                    self.fleet.watcher.note(f"{self.card.device} is back after its reset")
+                yield from self._serve()
+            except Unwanted:
+                self.unwanted = True
+                yield from self.worker.retire()
+                self.worker.release()
+                return
+            except OutOfService as out:
+                self._leave_service(out)
+            # The placement group stays, so that Ray gives a bad card to nobody else.
+            if self.card.state != CardState.QUARANTINED or resets == MAX_RESETS:
+                break
+            if not (yield from self._reset()):
+                break
+        yield from self.worker.retire()
+
+    def _serve(self) -> Steps[None]:
+        while True:
+            self.card.state, self.card.reason = CardState.READY, ""
+            job = yield IDLE
+            if job is None:
+                raise self.fleet.sentence(self.card)
+            self.job = job
+            result = yield from self.worker.run(job.deadline_s, tasks.perform, job.work)
+            self.job = None
+            if not isinstance(result, Fault):
+                self._busy_in_a_row = 0
+                self.board.passed(job, self.card, result)
+                continue
+            self.card.state = CardState.RECOVERING
+            if job.done:  # withdrawn while it ran
+                yield from self._recover(result)
+                continue
+            self._failure = failure = self.board.failed(job, self.card, result)
+            self._incidents = [failure.incident]
+            yield from self._recover(result)
+            if result.kind == FaultKind.BUSY:
+                self.board.settle(failure.incident, Verdict.BUSY)
+            # With no code it is the backend that declined the shape, and the device ran nothing.
+            elif result.kind != FaultKind.INFEASIBLE or result.code is not None:
+                yield from self._control(job)
+            self._vouch(result.kind != FaultKind.BUSY)
+
+    def _vouch(self, healthy: bool) -> None:
+        if self._failure:
+            self._failure.card_healthy = healthy
+        self._failure, self._incidents = None, []
+        self.fleet.review()
+
+    def _check(self, result: Any) -> None:
+        if isinstance(result, Fault) and result.kind in _ENDS_SERVICE:
+            raise OutOfService(_ENDS_SERVICE[result.kind], str(result))
+
+    def _recover(self, fault: Fault) -> Steps[None]:
+        """Get a usable worker again."""
+        self._check(fault)
+        if fault.kind == FaultKind.BUSY:
+            self._busy_in_a_row += 1
+            if self._busy_in_a_row >= BUSY_TRIES:
+                raise OutOfService(CardState.UNTESTED, str(fault))
+        # A command's process has ended already, and took its trouble with it.
+        ran_apart = self.card.device.kind == "command" and fault.kind == FaultKind.POISONED
+        if fault.kind != FaultKind.INFEASIBLE and not ran_apart:
+            yield from self._end_worker(fault)
+            yield from self._open()
+
+    def _end_worker(self, fault: Fault | None, confirm: bool = False) -> Steps[None]:
+        if fault and fault.kind == FaultKind.LOST_WORKER:
+            self.worker.crashed()
+        if (reaping := (yield from self.worker.retire(confirm=confirm))) is not None:
+            gone = yield Wait(reaping, REAP_S)
+            if isinstance(gone, Fault) and gone.kind == FaultKind.HANG:
+                # Ray takes a minute to notice a host that was cut off, which may also come back.
+                before = self.card.state
+                self._leave_service(OutOfService(CardState.LOST, "the host does not answer"))
+                gone = yield Wait(reaping, math.inf)
+                self.card.state = before
+            self._check(gone)
+            if gone is False:
+                raise OutOfService(CardState.QUARANTINED, "hung, and its process cannot be killed")
+        if fault and fault.kind == FaultKind.BUSY:
+            yield Wait(None, BUSY_PAUSE_S)
+
+    def _open(self) -> Steps[None]:
+        """Start a worker, and have it open the device and check its UUID."""
+        for attempt in range(1, OPEN_TRIES + 1):
+            result = yield from self.worker.start()
+            if isinstance(result, tasks.Greeting):
+                session = self._session(result.accelerator)
+                result = yield from self.worker.run(START_S, tasks.perform, work.describe, session)
+            if isinstance(result, Device):
+                break
+            self._incidents.append(self.board.record(self.card, None, result))
+            self._check(result)
+            if attempt == OPEN_TRIES or result.kind == FaultKind.HANG:
+                broke = self.opened and result.kind not in (FaultKind.BUSY, FaultKind.INFEASIBLE)
+                state = CardState.QUARANTINED if broke else CardState.UNTESTED
+                raise OutOfService(state, f"it cannot be opened: {result}")
+            self.card.state = CardState.RECOVERING if self.opened else CardState.STARTING
+            yield from self._end_worker(result)
+        for incident in self._incidents:
+            if incident.shape is None:
+                self.board.settle(incident, Verdict.TRANSIENT)
+        if not self.opened:
+            self.card.device, self.opened = result, True
+            self.fleet.admit(self)
+
+    def _session(self, accelerator: str | None) -> Session:
+        index, uuid = self.worker.place.number, self.card.device.uuid
+        if accelerator and accelerator.isdecimal():
+            index = int(accelerator)
+        if not self.opened:  # name the card as well as possible, in case it never opens
+            gpu = self.fleet.local_gpus.get(accelerator or "")
+            index, uuid = (gpu.index, gpu.uuid) if gpu else (index, "unknown")
+            self.card.device = replace(self.card.device, index=index, uuid=uuid)
+        return Session(
+            self.fleet.setup, index, None if uuid == "unknown" else uuid, self.fleet.shapes
+        )
+
+    def _control(self, job: Job | None) -> Steps[None]:
+        """Return once the card passes a small shape; take it out of service if it cannot."""
+        device, failed, guesses = self.card.device, 0, 0
+        others = [s for s in self.fleet.control_guesses(device) if not job or s != job.shape]
+        while True:
+            while not (proven := self.fleet.control(device)) and self.fleet.running(device.model):
+                yield Wait(None, 0.05)  # another card is about to show what passes
+            if not proven and guesses == min(len(others), blame.UNPROVEN_CONTROL_TRIES):
+                if not guesses:
+                    return  # there is no other shape to try
+                raise OutOfService(
+                    CardState.UNTESTED, f"no shape ran on it: {self._incidents[-1].fault}"
+                )
+            shape = proven or others[guesses]
+            control = partial(work.trial, gemm=Gemm(shape))
+            seconds = self.fleet.deadline_s([shape], device)
+            result = yield from self.worker.run(seconds, tasks.perform, control)
+            if not isinstance(result, Fault):
+                self.board.smallest_passed.setdefault(device.model, shape)
+                break
+            self._incidents.append(self.board.record(self.card, shape, result, control=True))
+            self._check(result)
+            guesses += not proven
+            if proven and result.kind != FaultKind.BUSY:
+                failed += 2 if result.kind == FaultKind.HANG else 1
+            if failed >= blame.CONTROL_TRIES:
+                raise OutOfService(CardState.QUARANTINED, f"it fails the control shape: {result}")
+            yield from self._recover(result)
+        for incident in self._incidents:
+            if incident.control:
+                self.board.settle(incident, Verdict.TRANSIENT)
+
+    def _leave_service(self, out: OutOfService) -> None:
+        card, job = self.card, self.job
+        card.state, card.reason, self.job = out.state, out.reason, None
+        for incident in self._incidents:
+            self.board.settle(incident, VERDICTS[out.state])
+        if job:
+            self.board.add(job)
+        self.fleet.left_service(self)
+        self._vouch(healthy=False)
+
+    def _reset(self) -> Steps[bool]:
+        """Run the user's reset once the worker is gone. True if the card may be tried again."""
+        template, device, reason = (
+            self.fleet.options.reset_command,
+            self.card.device,
+            self.card.reason,
+        )
+        if not template or "cannot be killed" in reason:
+            return False
+        self.card.state = CardState.RECOVERING
+        try:
+            yield from self._end_worker(None, confirm=True)
+        except OutOfService as out:
+            self._leave_service(out)
+            return False
+        words = fill_in(template, device=device.index, uuid=device.uuid)
+        if problem := (yield from self.worker.reset(words)):
+            self._leave_service(OutOfService(CardState.QUARANTINED, f"{reason}; reset: {problem}"))
+        return not problem

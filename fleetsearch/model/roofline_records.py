@@ -1,0 +1,28 @@
+"""What `fleetsearch roofline` stores, as `Study.sections["roofline"]`."""
+
+from dataclasses import dataclass, field
+
+from fleetsearch.model.device import Device
+from fleetsearch.model.results import Measurement
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """One memory-bound operator at one size."""
+
+    operator: str
+    bytes_moved: int
+    gbs: float
+    share_of_roof: float | None = None
+
+
+@dataclass
+class Roofline:
+    device: Device
+    compute: dict[str, Measurement] = field(default_factory=dict)  # the best found, by type
+    memory_gbs: float | None = None
+    cache_gbs: float | None = None
+    sweep: list[Transfer] = field(default_factory=list)
+    operators: list[Transfer] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    study: str = ""  # the name under which it is stored

@@ -1,0 +1,234 @@
+"""One study's ask and tell: it feeds the cards of one model and stores what they return."""
+
+import time
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fleetsearch.fleet.dispatch import Fleet
+from fleetsearch.fleet.jobs import Job
+from fleetsearch.model.device import Device
+from fleetsearch.model.records import Card, CardState, Incident, Study, Trial, Verdict, unit
+from fleetsearch.model.results import Gemm, Measurement
+from fleetsearch.model.shape import Shape
+from fleetsearch.model.space import Space
+from fleetsearch.study.offsets import Offsets
+from fleetsearch.study.plan import Plan
+from fleetsearch.study.proposer import Proposer
+from fleetsearch.study.writer import Writer
+from fleetsearch.worker import work
+
+DEFAULT_CPU_S = 20.0  # a processor's timings are too noisy to promise convergence
+GRACE_S = 5.0  # for the trials that are running when the time is up
+# A search in which nothing passes must end. A refusal is cheap, and a crash counts for ten.
+MAX_MISSES = 1000
+SUSTAINED_TRIAL = {"settle_s": 0.5, "measure_s": 0.5}
+NEVER_RAN = (Verdict.INTERRUPTED, Verdict.NO_CARD)
+BANNED = (Verdict.SHAPE, Verdict.INFEASIBLE)
+
+
+class Loop:
+    def __init__(
+        self, fleet: Fleet, study: Study, writer: Writer, plan: Plan, space: Space
+    ) -> None:
+        self.fleet, self.study, self.writer, self.plan, self.space = (
+            fleet,
+            study,
+            writer,
+            plan,
+            space,
+        )
+        self.device, self.model = space.device, space.device.model
+        self.offsets = Offsets(study.trials)
+        self.complete = len(study.measurements)
+        self._running: dict[Job, Trial] = {}
+        self._references: set[Job] = set()
+        self._misses, self._to_beat, self._started = 0, 0.0, time.monotonic()
+        by_default = not (plan.trials or plan.time or any(plan.axes)) and self.device.kind == "cpu"
+        self._limit_s = DEFAULT_CPU_S if by_default else plan.time
+        self._saved_cards: list[tuple[object, ...]] = []
+        study.stop_reason = ""
+        writer.set_axes(space.axes)
+        self.proposer = self._resume()
+        if self.device.kind not in ("command", "replay") and not study.info.reference:
+            study.info = replace(study.info, reference=_reference_shape(space))
+        writer.save("info", "stop_reason")
+
+    def _resume(self) -> Proposer:
+        trials = self.study.trials
+        for trial in trials:
+            if trial.finished is None:
+                self._end(trial, Verdict.INTERRUPTED)
+        past: dict[Shape, float | None] = {t.shape: None for t in trials if t.verdict in BANNED}
+        scores = self.offsets.scores(trials)
+        past |= {trial.shape: scores[trial.shape] for trial in trials if trial.measurement}
+        owed = dict.fromkeys(
+            t.shape for t in trials if t.verdict in NEVER_RAN and t.shape not in past
+        )
+        sampler, seed = str(self.plan.sampler), self.plan.seed
+        return Proposer(self.space, sampler, seed, self.study.info, past, list(owed))
+
+    def add_card(self, card: Card) -> None:
+        uuid = card.device.uuid
+        if earlier := self.study.cards.get(uuid):
+            card.wrong_answers = earlier.wrong_answers
+            if earlier.state == CardState.QUARANTINED:
+                self.fleet.board.condemned[uuid] = earlier.reason
+                card.state, card.reason = earlier.state, earlier.reason
+        self.study.cards[uuid] = card
+        if card.state == CardState.READY and self.device.kind not in ("command", "replay"):
+            warm_s = 4.0 if self.plan.objective == "sustained" else 1.0
+            self._time_reference(uuid, warm_s if self.device.kind == "gpu" else warm_s / 5)
+
+    def _time_reference(self, card: str, warm_s: float = 0.0) -> None:
+        assert self.study.info.reference
+        self.offsets.due(card, time.monotonic())
+        shape, busy_s = self.study.info.reference, warm_s
+        task = partial(work.reference, gemm=Gemm(shape), warm_s=warm_s)
+        if self.plan.objective == "sustained":
+            settle_s, busy_s = max(warm_s, 0.5), warm_s + 1
+            task = partial(work.sustain, gemm=Gemm(shape), settle_s=settle_s, measure_s=0.5)
+        deadline_s = self.fleet.deadline_s([shape], self.device, busy_s)
+        self._references.add(job := Job(task, self.model, deadline_s, shape, card, self))
+        self.fleet.board.add(job)
+
+    @property
+    def done(self) -> bool:
+        return bool(self.study.stop_reason) and not self._running
+
+    def step(self) -> None:
+        """Give every idle card a shape, and keep a few ready for the next to finish."""
+        self.writer.check()
+        self.save_cards()
+        cards = len(self.fleet.board.in_service(self.model))
+        # With one card, a shape chosen ahead would only be chosen knowing less.
+        ahead = 0 if cards == 1 else -(-cards // 4)
+        late_s = time.monotonic() - self._started - (self._limit_s or np.inf)
+        if late_s > 0 and (self.complete or late_s > GRACE_S):
+            self.study.stop_reason = self.study.stop_reason or "the time was up"
+            if late_s > GRACE_S and self.complete:
+                for job in self._running:
+                    self.fleet.withdraw(job)
+        elif not cards and not self.fleet.starting:
+            self.study.stop_reason = self.study.stop_reason or "no device was left"
+        while not self.study.stop_reason and self._may_ask(ahead):
+            if (shape := self.proposer.ask()) is None:
+                self.study.stop_reason = "every shape was tried"
+            else:
+                self._submit(shape)
+
+    def _may_ask(self, ahead: int) -> bool:
+        wanted = self.plan.trials
+        if wanted and self.complete >= wanted:
+            self.study.stop_reason = f"it holds {self.complete} trials"
+        elif self._misses >= MAX_MISSES:
+            self.study.stop_reason = "shape after shape failed"
+        elif wanted and self.complete + len(self._running) >= wanted:
+            pass
+        elif self.fleet.idle(self.model) or self.fleet.board.queued(self.model) < ahead:
+            if wanted or self.plan.time or self.proposer.owes or not self.proposer.converged():
+                return True
+            self.study.stop_reason = "more trials were unlikely to gain"
+        return False
+
+    def _submit(self, shape: Shape) -> None:
+        trial = Trial(self.writer.next_number, shape, time.time())
+        self.writer.next_number += 1
+        self.study.trials.append(trial)
+        self.writer.save_trial(trial)
+        task, busy_s = partial(work.trial, gemm=Gemm(shape), to_beat_tflops=self._to_beat), 0.0
+        if self.plan.objective == "sustained":
+            task = partial(work.sustain, gemm=Gemm(shape), **SUSTAINED_TRIAL)
+            busy_s = sum(SUSTAINED_TRIAL.values())
+        deadline_s = self.fleet.deadline_s([shape], self.device, busy_s)
+        self._running[job := Job(task, self.model, deadline_s, shape, tag=self)] = trial
+        self.fleet.submit(job)
+
+    def collect(self, job: Job) -> None:
+        if job in self._references:
+            self._references.remove(job)
+            if job.passed:
+                self.offsets.record(job.value.card, job.value.tflops)
+            return
+        trial = self._running.pop(job)
+        trial.fault = "; ".join(str(failure.incident) for failure in job.failures)
+        if job.passed:
+            trial.measurement, trial.reference_tflops = (
+                job.value,
+                self.offsets.current(job.value.card),
+            )
+            self.complete, self._misses = self.complete + 1, 0
+            self._to_beat = max(self._to_beat, job.value.tflops)
+            self._consider_reference(job.value)
+        else:
+            self._misses += 1 if job.verdict == Verdict.INFEASIBLE else 10
+        self._end(trial, job.verdict)
+        if job.verdict not in NEVER_RAN:
+            self.proposer.tell(trial.shape, self.offsets.score(trial))
+
+    def _consider_reference(self, measured: Measurement) -> None:
+        if self.device.kind == "replay" or self.study.stop_reason:
+            return
+        if self.device.kind == "command":
+            if len(self.study.cards) == 1:
+                return
+            if not self.study.info.reference:  # the program may support only the user's own sizes
+                self.study.info = replace(self.study.info, reference=measured.shape)
+                self.writer.save("info")
+        if self.offsets.due(measured.card, time.monotonic()):
+            self._time_reference(measured.card)
+
+    def _end(self, trial: Trial, verdict: Verdict | None) -> None:
+        trial.finished, trial.verdict = time.time(), verdict
+        self.writer.save_trial(trial)
+
+    def record(self, incident: Incident) -> None:
+        self.writer.save_incident(incident)
+
+    def save_cards(self) -> None:
+        cards = self.study.cards
+        lasting = [(u, c.reason, c.wrong_answers) for u, c in cards.items()]
+        if lasting != self._saved_cards:
+            self._saved_cards = list(lasting)
+            self.writer.save("cards")
+
+    def finalists(self, count: int) -> list[Shape]:
+        """The best shapes within the present ranges, corrected for their cards."""
+        ranked = self.offsets.scores(self.study.trials)
+        return [shape for shape in ranked if shape in self.space][:count]
+
+    def close(self, reason: str) -> None:
+        """Leave nothing RUNNING, whatever ended the search."""
+        for job in list(self._running):
+            self.fleet.board.finish(job, Verdict.INTERRUPTED)
+            self.collect(job)
+        self.study.stop_reason = self.study.stop_reason or reason
+        self.writer.save("cards", "stop_reason")
+
+    def status(self) -> str:
+        total = f"/{self.plan.trials}" if self.plan.trials else ""
+        text = f"{self.writer.stored}{total} trials"
+        if best := self.writer.best:
+            text += f", best so far {best.tflops:.4g} {unit(best.dtype)} at {best.shape}"
+        return f"{text} on {self.study.info.label}"
+
+
+def _reference_shape(space: Space) -> Shape:
+    """A shape of the space that keeps the device busy, and is soon done."""
+    side = 4096 if space.device.kind == "gpu" else 512
+    while side > 1:
+        pairs = zip(space.axes, space.indices(Shape(side, side, side)), strict=True)
+        shape = space.at([i - (i > 0 and axis[i] > side) for axis, i in pairs])
+        if space.fits(shape):
+            return shape
+        side //= 2
+    return space.at((0, 0, 0))
+
+
+def control_guesses(space: Space, device: Device) -> list[Shape]:
+    """The smallest shape, then others from all over the space."""
+    rng, shapes = np.random.default_rng(device.index), [space.at((0, 0, 0))]
+    while len(shapes) < 16 and (shape := space.draw(rng, shapes)):
+        shapes.append(shape)
+    return shapes

@@ -1,0 +1,63 @@
+"""Fixtures for the whole suite. Ray is only ever started by the product's own local mode."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from fleetsearch.backends.nvml import local_gpus
+from fleetsearch.model.errors import RunError
+from tests.modelled import Model
+
+ROOT = Path(__file__).resolve().parents[1]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    needy = [item for item in items if item.get_closest_marker("gpu")]
+    try:
+        present = needy and local_gpus()
+    except RunError:
+        present = True  # a GPU that cannot be used is a failure, not a skip
+    for item in [] if present else needy:
+        item.add_marker(pytest.mark.skip(reason="no NVIDIA GPU"))
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working folder, from which workers and commands can import the tests' backends."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    return tmp_path
+
+
+@pytest.fixture
+def model(folder, monkeypatch):
+    """Call with a Model's settings before starting a run on the modelled backend."""
+
+    def configure(**values):
+        configured = Model(folder=str(folder), **values)
+        for name, value in configured.environment().items():
+            monkeypatch.setenv(name, value)
+        return configured
+
+    return configure
+
+
+@pytest.fixture
+def cli(folder):
+    """Run `fleetsearch ARGUMENTS`, require the exit status, and return the finished process."""
+
+    def run(*arguments, status=0):
+        command = [sys.executable, "-m", "fleetsearch", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return run

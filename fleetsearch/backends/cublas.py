@@ -112,4 +112,11 @@ class CublasBackend(CudaBackend):
         status = getattr(error, "status", None)
         if status is None:  # the library, the driver or one of their functions was not found
             return setup_fault(str(error))
+        from fleetsearch_kernels.device import open_gpu
+        from fleetsearch_kernels.driver import CudaError
+
+        try:  # cuBLAS has one status for all device errors, and the driver can say which it was
+            open_gpu().synchronize()
+        except CudaError as cause:
+            return super().classify(cause)
         return Fault(cublas_fault_kind(status), f"cuBLASLt: {error}", int(status))

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 Bind = Callable[[DeviceMatrix, DeviceMatrix, DeviceMatrix], Callable[[Any], None]]
 
 _FIRST_WITH_BF16 = (8, 0)
+_MIG_NOTE = "This is a MIG slice: it shares its card's power and clock, and has no known peak."
 _NO_DEVICE_NOW = "check `nvidia-smi`, and that no other process holds the GPU in exclusive mode"
 _FIXES = {
     34: "take CUDA's stubs folder out of LD_LIBRARY_PATH",
@@ -52,12 +53,6 @@ class CudaBackend(Backend):
 
         super().__init__(setup, index)
         self.gpu = open_gpu()
-        if "MIG" in self.gpu.name.split():
-            raise DeviceError(
-                FaultKind.SETUP,
-                f"{self.gpu.name} is a MIG slice, and only whole GPUs are measured: "
-                "turn MIG off, or choose other GPUs with --devices",
-            )
         self.dtype = setup.dtype or ("bf16" if self.gpu.capability >= _FIRST_WITH_BF16 else "fp16")
         self._sensors = _sensors(self.gpu.uuid)
 
@@ -84,6 +79,7 @@ class CudaBackend(Backend):
             cache_bytes=self.gpu.l2_bytes,
             max_clock_mhz=self._sensors.max_clock_mhz,
             versions=_versions(),
+            notes=(_MIG_NOTE,) if self.gpu.is_mig_slice else (),
         )
 
     def build(self, shapes: list[Shape] | None) -> None:
@@ -128,7 +124,7 @@ class CudaBackend(Backend):
                 if kind is FaultKind.SETUP:
                     return setup_fault(str(error), fix, error.code)
                 return Fault(kind, f"{error}: {fix}" if fix else str(error), error.code)
-            if "libcuda.so" in str(error):
+            if any(name in str(error) for name in ("libcuda.so", '"cuda"')):
                 return setup_fault(str(error), "install the NVIDIA driver")
             if isinstance(error, DynamicLibNotFoundError):
                 return setup_fault(str(error))

@@ -60,7 +60,11 @@ class Gpu:
         call(cu.cuInit, 0)
         self._device = call(cu.cuDeviceGet, 0)
         self.name: str = call(cu.cuDeviceGetName, 256, self._device).split(b"\0")[0].decode()
-        self.uuid = f"GPU-{uuid.UUID(bytes=bytes(call(cu.cuDeviceGetUuid, self._device).bytes))}"
+        self.is_mig_slice = "MIG" in self.name.split()
+        # In CUDA 12, the call without _v2 gives every MIG slice its parent's UUID.
+        identity = call(getattr(cu, "cuDeviceGetUuid_v2", cu.cuDeviceGetUuid), self._device)
+        prefix = "MIG" if self.is_mig_slice else "GPU"
+        self.uuid = f"{prefix}-{uuid.UUID(bytes=bytes(identity.bytes))}"
         self.capability = (
             self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
             self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),

@@ -126,4 +126,4 @@ class Board:
             incident = failure.incident
             if excused and failure.card_healthy and incident.fault.kind == FaultKind.WRONG_ANSWER:
                 self.cards[incident.card].wrong_answers -= 1
-            self.settle(incident, verdict)
+            self.settle(incident, verdict or Verdict.TRANSIENT)

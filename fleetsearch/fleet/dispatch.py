@@ -92,7 +92,7 @@ class Fleet:
 
     @property
     def starting(self) -> bool:
-        """Whether a device may still open. GPUs that others hold count only if there is no other."""
+        """Whether a device may still open. One that others hold counts if there is no other."""
         states = {slot.card.state for slot in self._slots}
         patient = not self._places.machine and not self.board.in_service()
         waited_s = time.monotonic() - self._started

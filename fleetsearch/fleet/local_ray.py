@@ -11,7 +11,7 @@ from unittest import mock
 
 import ray
 from ray._private import node, ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from fleetsearch.backends.host import usable_cores
 from fleetsearch.fleet.machine import MASK

@@ -52,7 +52,7 @@ def _call(function: Callable[..., Any], *args: Any) -> Any:
 
 def remote_call() -> Any:
     """The one remote function. The driver owns every retry, and ends workers itself."""
-    return ray.remote(num_cpus=0, max_calls=0, max_retries=0, enable_task_events=False)(_call)
+    return ray.remote(num_cpus=0, max_calls=0, max_retries=0)(_call)
 
 
 def result_of(task: Any) -> Any:
@@ -88,6 +88,7 @@ class PinnedWorker:
         resource = self.place.resource
         self._mark, self._process = secrets.token_hex(8), None
         self._pinned = self._call.options(
+            enable_task_events=False,
             num_gpus=int(resource == "GPU"),
             resources={resource: 1} if resource not in (None, "GPU") else None,
             scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, 0),

@@ -159,7 +159,7 @@ class Slot:
     def _open(self) -> Steps[None]:
         """Start a worker, and have it open the device and check its UUID."""
         for attempt in range(1, OPEN_TRIES + 1):
-            result = yield from self.worker.start()
+            result: Any = yield from self.worker.start()
             if isinstance(result, tasks.Greeting):
                 session = self._session(result.accelerator)
                 result = yield from self.worker.run(START_S, tasks.perform, work.describe, session)

@@ -26,8 +26,8 @@ def greet(resource: str | None) -> Greeting:
     global _anchor
     _anchor = ray.put(0)  # Ray kills idle workers, except those that own an object
     children.start_guard()
-    given = ray.get_runtime_context().get_accelerator_ids().get(resource or "") or [None]
-    return Greeting(children.identity(os.getpid()), given[0])
+    given = ray.get_runtime_context().get_accelerator_ids().get(resource or "", [])
+    return Greeting(children.identity(os.getpid()), next(iter(given), None))
 
 
 def perform(work: Callable[[Session], Any], new_session: Session | None = None) -> Any:

@@ -23,7 +23,7 @@ DEFAULT_CPU_S = 20.0  # a processor's timings are too noisy to promise convergen
 GRACE_S = 5.0  # for the trials that are running when the time is up
 # A search in which nothing passes must end. A refusal is cheap, and a crash counts for ten.
 MAX_MISSES = 1000
-SUSTAINED_TRIAL = {"settle_s": 0.5, "measure_s": 0.5}
+SUSTAINED_TRIAL_S = 0.5  # of settling, and again of measuring
 NEVER_RAN = (Verdict.INTERRUPTED, Verdict.NO_CARD)
 BANNED = (Verdict.SHAPE, Verdict.INFEASIBLE)
 
@@ -87,8 +87,7 @@ class Loop:
         shape, busy_s = self.study.info.reference, warm_s
         task = partial(work.reference, gemm=Gemm(shape), warm_s=warm_s)
         if self.plan.objective == "sustained":
-            settle_s, busy_s = max(warm_s, 0.5), warm_s + 1
-            task = partial(work.sustain, gemm=Gemm(shape), settle_s=settle_s, measure_s=0.5)
+            task, busy_s = _sustained(shape, max(warm_s, SUSTAINED_TRIAL_S))
         deadline_s = self.fleet.deadline_s([shape], self.device, busy_s)
         self._references.add(job := Job(task, self.model, deadline_s, shape, card, self))
         self.fleet.board.add(job)
@@ -139,8 +138,7 @@ class Loop:
         self.writer.save_trial(trial)
         task, busy_s = partial(work.trial, gemm=Gemm(shape), to_beat_tflops=self._to_beat), 0.0
         if self.plan.objective == "sustained":
-            task = partial(work.sustain, gemm=Gemm(shape), **SUSTAINED_TRIAL)
-            busy_s = sum(SUSTAINED_TRIAL.values())
+            task, busy_s = _sustained(shape, SUSTAINED_TRIAL_S)
         deadline_s = self.fleet.deadline_s([shape], self.device, busy_s)
         self._running[job := Job(task, self.model, deadline_s, shape, tag=self)] = trial
         self.fleet.submit(job)
@@ -212,6 +210,12 @@ class Loop:
         if best := self.writer.best:
             text += f", best so far {best.tflops:.4g} {unit(best.dtype)} at {best.shape}"
         return f"{text} on {self.study.info.label}"
+
+
+def _sustained(shape: Shape, settle_s: float) -> tuple[partial[Measurement], float]:
+    """The work, and how long it keeps the device busy."""
+    task = partial(work.sustain, gemm=Gemm(shape), settle_s=settle_s, measure_s=SUSTAINED_TRIAL_S)
+    return task, settle_s + SUSTAINED_TRIAL_S
 
 
 def _reference_shape(space: Space) -> Shape:

@@ -25,14 +25,15 @@ class Session:
     ) -> None:
         self.setup, self.index, self.uuid, self.shapes = setup, index, uuid, shapes
         self._opened: dict[tuple[str, str | None], tuple[Backend, Device]] = {}
-        self._latest: type[Backend] = Backend
+        self._classify = Backend.classify  # of the backend in use
 
     def open(self, backend: str | None = None, dtype: str | None = None) -> tuple[Backend, Device]:
         """A backend on this device, built and ready. The defaults are the session's own."""
         key = backend or self.setup.backend, dtype or self.setup.dtype
         if key not in self._opened:
-            self._latest = backend_class(key[0])
-            opened = self._latest(replace(self.setup, backend=key[0], dtype=key[1]), self.index)
+            kind = backend_class(key[0])
+            self._classify = kind.classify
+            opened = kind(replace(self.setup, backend=key[0], dtype=key[1]), self.index)
             device = opened.describe()
             device = replace(device, host=device.host or socket.gethostname())
             if not self._opened:
@@ -43,7 +44,7 @@ class Session:
             opened.build(self.shapes)
             key = key[0], key[1] or device.dtype
             self._opened[key] = opened, replace(device, uuid=self.uuid or device.uuid)
-        self._latest = type(self._opened[key][0])
+        self._classify = type(self._opened[key][0]).classify
         return self._opened[key]
 
     def timer(self, gemm: Gemm) -> Timer:
@@ -67,7 +68,7 @@ class Session:
             return error.fault
         if isinstance(error, MemoryError):
             return Fault(FaultKind.INFEASIBLE, "out of host memory")
-        return self._latest.classify(error)
+        return self._classify(error)
 
     def run(self, work: Callable[["Session"], T]) -> T | Fault:
         """Do the work, and return any fault as a value."""

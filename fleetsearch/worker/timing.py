@@ -123,7 +123,8 @@ class Timer:
         if self.backend.self_timed:
             return self._result([self.each_s], [])
         drift = self._settle(self.pace.settle_s if settle_s is None else settle_s)
-        samples, readings, spent_s = [], [], 0.0
+        samples: list[float] = []
+        readings, spent_s = [], 0.0
         while spent_s < measure_s * 0.95 or len(samples) < 2:
             each_s, total = self._run(min(WINDOW_S, measure_s / 2))
             samples.append(each_s)

@@ -1,0 +1,70 @@
+"""Real Ray with declared GPUs."""
+
+import ipaddress
+import json
+import re
+import shutil
+import subprocess
+import sys
+from collections import defaultdict
+
+import pytest
+import ray
+
+import fleetsearch
+from fleetsearch.fleet.local_ray import local_ray
+from tests.modelled import BACKEND, GPU_BACKEND, shapes_of
+
+
+def test_a_worker_only_ever_touches_one_gpu_and_stays_warm(model, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    settings = model(sleep_s=0.05, faults=[{"do": 700, "card": [2], "times": 1}])
+    with local_ray(num_gpus=4):
+        (study,) = fleetsearch.search(backend=GPU_BACKEND, sampler="random", trials=100)
+        assert ray.is_initialized()
+    cards = defaultdict(set)
+    for run in settings.log():
+        cards[run["pid"]].add((run["card"], run["mask"]))
+    assert sorted(map(list, cards.values())) == [[(card, str(card))] for card in (0, 1, 2, 2, 3)]
+    assert len({each.shape for each in study.measurements}) == 100
+    # The card has 1 GiB, which most of the default range exceeds.
+    assert max(2 * (m * k + n * k + m * n) for m, n, k in shapes_of(settings.log())) <= 2**30
+
+
+def test_a_slow_card_holds_up_no_other(cli, folder):
+    (folder / "gemm.sh").write_text(
+        # Card 0 does not answer its first trial until card 1 has done ten.
+        'echo >> "runs$1"; if [ "$1" = 1 ]; then until [ -e runs0 ]; do sleep 0.05; done; '
+        'else until [ "$(cat runs1 | wc -l)" -ge 10 ]; do sleep 0.05; done; fi\n'
+        """echo '{"seconds": 0.001}'"""
+    )
+    done = cli("search", "--command", "sh gemm.sh {device}", "--slots", 2, "--trials", 20, "--json")
+    (study,) = json.loads(done.stdout)["studies"]
+    assert (study["trials"], study["faults"]) == (20, [])
+
+
+def test_each_model_gets_a_study_and_a_fast_card_flatters_no_shape(model):
+    settings = model(models=["Big", "Big", "Small"], speeds=[1, 1.3, 0.5], sleep_s=0.02)
+    space = {"m": "96:512:32", "n": "96:256:32", "k": "256,512", "sampler": "grid"}
+    studies = fleetsearch.search(backend=BACKEND, slots=3, study="mixed", **space)
+    by_model = {study.info.model: study for study in studies}
+    assert {study.name for study in studies} in ({"mixed", "mixed-small"}, {"mixed", "mixed-big"})
+    for name, card in (("Big", 1), ("Small", 2)):
+        headline = by_model[name].headline
+        assert len(by_model[name].measurements) == 14 * 6 * 2
+        assert all(f.shape.m % 128 == f.shape.n % 128 == 0 for f in headline.finalists)
+        assert all(f.shape.k == 512 for f in headline.finalists)
+        assert headline.burst.tflops == pytest.approx(settings.rate((128, 128, 512), card))
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_local_mode_uses_loopback_only(folder):
+    trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto", "-o", "trace"]
+    search = [sys.executable, "-m", "fleetsearch", "search", "--backend", BACKEND, "--trials", "3"]
+    subprocess.run([*trace, *search], check=True)
+    found = re.findall(
+        r'inet_(?:addr|pton)\((?:AF_INET6, )?"(.*?)"', (folder / "trace").read_text()
+    )
+    addresses = {ipaddress.ip_address(text.removeprefix("::ffff:")) for text in found}
+    assert addresses
+    assert [address for address in addresses if not address.is_loopback] == []

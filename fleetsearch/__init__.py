@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 # Imported on first use, so that `--help` and workers do not pay for Optuna, Ray or pandas.
 _HOMES = {
     "search": "study.search",
-    "measure": "study.measure",
+    "measure": "analysis.measure",
     "load_study": "study.storage",
     "audit": "analysis.audit",
     "roofline": "analysis.roofline",

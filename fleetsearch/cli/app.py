@@ -9,13 +9,13 @@ from typing import Annotated
 import typer
 
 from fleetsearch import __version__
+from fleetsearch.cli.progress import printable
 from fleetsearch.model.errors import InputError, RunError
 
 COMMANDS = ("search", "measure", "audit", "roofline", "advise", "report", "export", "doctor")
 
 app = typer.Typer(
     add_completion=False,
-    no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # they would print local variables, a password among them
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -42,7 +42,10 @@ def _about(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
-        app(arguments, prog_name="fleetsearch")
+        sys.exit(app(arguments or sys.argv[1:] or ["--help"], "fleetsearch", standalone_mode=False))
+    except typer.TyperException as error:
+        message, status = error.format_message(), 2
     except (InputError, RunError) as error:
-        print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        message, status = str(error), 2 if isinstance(error, InputError) else 1
+    print(f"error: {printable(message)}", file=sys.stderr)
+    sys.exit(status)

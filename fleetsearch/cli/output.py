@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from fleetsearch.cli.progress import printable
+from fleetsearch.model.text import known as known
+from fleetsearch.model.text import rate as rate
 from fleetsearch.study.plan import DEFAULT_STORAGE
 
 
@@ -24,14 +26,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: i
         print(
             "  " + "  ".join(c.ljust(w) if i < left else c.rjust(w) for i, (c, w) in pairs).rstrip()
         )
-
-
-def rate(tflops: float) -> str:
-    return f"{tflops:.0f}" if tflops >= 1e4 else f"{tflops:#.4g}".rstrip(".")
-
-
-def known(value: float | None, form: str, unit: str = "") -> str:
-    return "unknown" if value is None else f"{value:{form}}{unit}"
 
 
 def print_next_steps(study: str, storage: str) -> None:

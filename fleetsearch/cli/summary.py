@@ -2,22 +2,13 @@
 
 from typing import Any
 
-from fleetsearch.cli.output import known, print_next_steps, print_table, rate
+from fleetsearch.cli.output import print_next_steps, print_table
 from fleetsearch.cli.progress import printable
 from fleetsearch.model.records import CardState, Figure, Study, Verdict, unit
-from fleetsearch.model.results import Measurement
-from fleetsearch.study.offsets import Offsets
+from fleetsearch.model.text import known, rate
+from fleetsearch.study.offsets import top_trials
 
-TOP = 10
 MOST_INFEASIBLE = 5  # a backend may decline thousands of shapes
-
-
-def top_trials(study: Study) -> list[Measurement]:
-    """Ranked after correcting for card and drift, from the cards that can be trusted."""
-    doubted = {uuid for uuid, card in study.cards.items() if card.wrong_answers}
-    trusted = {each.shape: each for each in study.measurements if each.card not in doubted}
-    ranked = Offsets(study.trials).scores(study.trials)
-    return [trusted[shape] for shape in ranked if shape in trusted][:TOP]
 
 
 def study_document(study: Study) -> dict[str, Any]:
@@ -43,7 +34,7 @@ def study_document(study: Study) -> dict[str, Any]:
 
 def print_study(study: Study, storage: str) -> None:
     info, headline = study.info, study.headline
-    print(printable(f"{study.name}: {info.label}").join("\n\n"), end="")
+    print(f"\n{study.name}: {printable(info.label)}")
     print(printable(f"{len(study.measurements)} trials; stopped because {study.stop_reason}."))
     if headline and headline.burst:
         _print_figure(

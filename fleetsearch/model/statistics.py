@@ -10,6 +10,7 @@ import numpy as np
 # about this many seconds' worth.
 THERMAL_S = 20.0
 SETTLED_DRIFT = 0.015
+RECENT_SAMPLES = 60
 HOT_C = 80.0
 
 
@@ -29,9 +30,10 @@ def known_median(values: Sequence[float | None]) -> float | None:
 
 
 def trend(times_s: Sequence[float], values: Sequence[float]) -> tuple[float, float]:
-    """The slope per second, and its standard error, without the first quarter or second."""
+    """The recent slope per second, and its standard error."""
     t, y = np.asarray(times_s), np.asarray(values)
-    late = t > max(1.0, t[-1] / 4)
+    late = t > max(1.0, t[-1] / 4)  # not the first fall, as the power limit takes hold
+    late[:-RECENT_SAMPLES] = False
     if late.sum() < 6:
         return 0.0, math.inf
     t, y = t[late] - t[late].mean(), y[late] - y[late].mean()

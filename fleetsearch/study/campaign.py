@@ -86,8 +86,10 @@ class Campaign:
     def _confirm(self, loop: Loop) -> None:
         if self.plan.confirm and (shapes := loop.finalists(FINALISTS)):
             confirmation = Confirmation(self.fleet, loop.study.info, loop.device)
-            loop.study.headline = confirmation.headline(shapes)
-            loop.writer.save("headline")
+            headline = confirmation.headline(shapes)
+            if headline.burst or not loop.study.headline:
+                loop.study.headline = headline
+                loop.writer.save("headline")
 
     def _add_card(self, card: Card) -> None:
         device = card.device

@@ -9,6 +9,7 @@ import numpy as np
 from fleetsearch.fleet.dispatch import Fleet
 from fleetsearch.fleet.jobs import Job
 from fleetsearch.model.device import Device
+from fleetsearch.model.faults import FaultKind
 from fleetsearch.model.records import Card, CardState, Incident, Study, Trial, Verdict, unit
 from fleetsearch.model.results import Gemm, Measurement
 from fleetsearch.model.shape import Shape
@@ -134,6 +135,7 @@ class Loop:
     def _submit(self, shape: Shape) -> None:
         trial = Trial(self.writer.next_number, shape, time.time())
         self.writer.next_number += 1
+        self._drop_headline()
         self.study.trials.append(trial)
         self.writer.save_trial(trial)
         task, busy_s = partial(work.trial, gemm=Gemm(shape), to_beat_tflops=self._to_beat), 0.0
@@ -183,6 +185,14 @@ class Loop:
 
     def record(self, incident: Incident) -> None:
         self.writer.save_incident(incident)
+        if incident.fault.kind == FaultKind.WRONG_ANSWER:
+            self._drop_headline()
+
+    def _drop_headline(self) -> None:
+        """An earlier run's headline no longer speaks for a study that has moved on."""
+        if self.study.headline:
+            self.study.headline = None
+            self.writer.save("headline")
 
     def save_cards(self) -> None:
         cards = self.study.cards

@@ -4,9 +4,11 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from statistics import median
 
-from fleetsearch.model.records import Trial
+from fleetsearch.model.records import Study, Trial
+from fleetsearch.model.results import Measurement
 from fleetsearch.model.shape import Shape
 
+TOP = 10
 EVERY_TRIALS = 25
 LEAST_GAP_S, MOST_GAP_S = 2.0, 30.0
 
@@ -50,3 +52,11 @@ class Offsets:
                     known[measured.card] = trial.reference_tflops
                 scores[trial.shape] = self.score(trial, known.get(measured.card)) or 0.0
         return dict(sorted(scores.items(), key=lambda item: -item[1]))
+
+
+def top_trials(study: Study) -> list[Measurement]:
+    """Ranked after correcting for card and drift, from the cards that can be trusted."""
+    doubted = {uuid for uuid, card in study.cards.items() if card.wrong_answers}
+    trusted = {each.shape: each for each in study.measurements if each.card not in doubted}
+    ranked = Offsets(study.trials).scores(study.trials)
+    return [trusted[shape] for shape in ranked if shape in trusted][:TOP]

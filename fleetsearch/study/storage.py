@@ -57,12 +57,24 @@ class Storage:
         except sql.exc.SQLAlchemyError as error:
             raise RunError(f"cannot use {self.shown}: {self.database.explain(error)}") from None
 
+    def _info_texts(self) -> dict[str, str]:
+        studies, notes = self._tables["studies"], self._tables["study_user_attributes"]
+        query = sql.select(studies.c.study_name, notes.c.value_json).join(notes)
+        query = query.where(notes.c.key == INFO_KEY).order_by(studies.c.study_id)
+        with self._transaction() as connection:
+            return dict(connection.execute(query).all())
+
     def names(self) -> list[str]:
         """This program's studies, oldest first."""
-        studies, notes = self._tables["studies"], self._tables["study_user_attributes"]
-        query = sql.select(studies.c.study_name).join(notes).where(notes.c.key == INFO_KEY)
-        with self._transaction() as connection:
-            return list(connection.scalars(query.order_by(studies.c.study_id)))
+        return list(self._info_texts())
+
+    def infos(self) -> dict[str, StudyInfo]:
+        """What each study that this release can read is about, oldest first."""
+        return {
+            name: msgspec.json.decode(text, type=StudyInfo)
+            for name, text in self._info_texts().items()
+            if json.loads(text)["format"] <= FORMAT
+        }
 
     def _id(self, name: str) -> int | None:
         studies = self._tables["studies"]

@@ -132,8 +132,8 @@ class Timer:
             spent_s += total
         self._checked_run()  # a card that is right when cold may be wrong when hot
         result = self._result(samples, readings)
-        # The rate may still creep, and the interval is for where it ends up.
-        creep = min(drift, statistics.SETTLED_DRIFT)
+        # The interval is for where the rate ends up, also on a card that heats more slowly.
+        creep = 1.5 * min(drift, statistics.SETTLED_DRIFT)
         error = math.hypot(result.error or 0, creep)
         return replace(result, error=error, settled=drift < statistics.SETTLED_DRIFT)
 

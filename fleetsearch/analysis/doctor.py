@@ -1,0 +1,83 @@
+"""`fleetsearch doctor`: the devices, the versions, and one checked product on each device."""
+
+import platform
+from dataclasses import dataclass, field
+from functools import partial
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+from fleetsearch import __version__
+from fleetsearch.fleet.options import FleetOptions
+from fleetsearch.model.errors import RunError
+from fleetsearch.model.shape import Shape
+
+if TYPE_CHECKING:
+    from fleetsearch.fleet.dispatch import Fleet
+    from fleetsearch.model.device import Device
+    from fleetsearch.model.progress import Watcher
+
+LIBRARIES = ("ray", "optuna", "numpy", "numba-cuda", "cuda-bindings", "nvmath-python", "torch")
+SELF_TEST = Shape(528, 400, 272)  # ragged for every tile, and aligned for every type
+
+
+@dataclass(frozen=True)
+class SelfTest:
+    device: "Device"
+    passed: bool
+    detail: str
+
+
+@dataclass
+class Diagnosis:
+    versions: dict[str, str]
+    backend: str | None = None
+    devices: list[SelfTest] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def doctor(*, watcher: "Watcher | None" = None, **fleet: Any) -> Diagnosis:
+    """Try the whole path that a search takes. What is wrong is returned, not raised."""
+    options = FleetOptions(**fleet)
+    from fleetsearch.fleet.connect import Connection
+
+    diagnosis = Diagnosis({"fleetsearch": __version__, "python": platform.python_version()})
+    for name in LIBRARIES:
+        found = next(iter(metadata.distributions(name=name)), None)
+        diagnosis.versions[name] = found.version if found else "not installed"
+    try:
+        connection = Connection(options)
+        table = connection.table
+        shape = SELF_TEST if table is None else Shape(*map(int, table[0, :3]))
+        with connection.open(watcher, [shape]) as opened:
+            diagnosis.backend = opened.setup.backend
+            diagnosis.problems += [f"{host} has not joined" for host in opened.missing_hosts]
+            diagnosis.devices = _self_tests(opened, shape)
+    except RunError as error:
+        diagnosis.problems.append(str(error))
+    diagnosis.problems += [f"{t.device}: {t.detail}" for t in diagnosis.devices if not t.passed]
+    return diagnosis
+
+
+def _self_tests(fleet: "Fleet", shape: Shape) -> list[SelfTest]:
+    from fleetsearch.fleet.jobs import Job
+    from fleetsearch.model.results import Gemm
+    from fleetsearch.worker import work
+
+    task = partial(work.reference, gemm=Gemm(shape))
+    jobs = [
+        Job(task, d.model, fleet.deadline_s([shape], d), shape, d.uuid)
+        for d in (card.device for card in fleet.open_all())
+    ]
+    ended = {job.card: job for job in fleet.run(jobs)}
+    tests = []
+    for card in fleet.cards:
+        job = ended.get(card.device.uuid)
+        if job and job.passed and not job.failures:
+            answer = "the answer is right" if job.value.checked else "answers not checked"
+            tests.append(SelfTest(card.device, True, f"{shape} ran, {answer}"))
+        else:
+            faults = [str(failure.incident.fault) for failure in job.failures] if job else []
+            tests.append(
+                SelfTest(card.device, False, card.reason or "; ".join(faults) or card.state)
+            )
+    return tests

@@ -1,0 +1,9 @@
+"""How figures are written, in the terminal and in the report alike."""
+
+
+def rate(tflops: float) -> str:
+    return f"{tflops:.0f}" if tflops >= 1e3 else f"{tflops:#.4g}".rstrip(".")
+
+
+def known(value: float | None, form: str, unit: str = "") -> str:
+    return "unknown" if value is None else f"{value:{form}}{unit}"

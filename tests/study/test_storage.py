@@ -1,0 +1,98 @@
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import optuna
+import pytest
+
+import fleetsearch
+from fleetsearch.model.device import Device, Reading
+from fleetsearch.model.faults import Fault, FaultKind
+from fleetsearch.model.records import Card, Incident, StudyInfo, Trial, Verdict
+from fleetsearch.model.results import Measurement
+from fleetsearch.model.shape import Shape
+from fleetsearch.study.storage import Storage
+
+INFO = StudyInfo("search", "numba", "bf16", "card", "gpu")
+NAME = 'it\'s; a "name" %s {0} <b>é'
+
+
+def test_optuna_reads_what_was_written_and_so_do_we(url):
+    with Storage(url) as storage:
+        study = storage.create(NAME, INFO)
+        writer = storage.writer(study)
+        writer.set_axes([range(8, 65, 8), (8, 9, 64), range(16, 17)])
+        study.cards["GPU-1"] = Card(Device("GPU-1", "card", "bf16", host="h"))
+        study.trials = [Trial(n, Shape(8 * n + 8, 9, 16), 1e9) for n in range(3)]
+        for trial in study.trials:
+            writer.save_trial(trial)
+        good, bad, _ = study.trials
+        good.measurement = Measurement(
+            good.shape, "numba", "bf16", "GPU-1", 1e-9, reading=Reading(1410)
+        )
+        incident = Incident("GPU-1", "h:0", bad.shape, Fault(FaultKind.POISONED, "700", 700), 1e9)
+        writer.save_incident(incident)
+        incident.verdict = bad.verdict = Verdict.SHAPE
+        bad.fault = str(incident)
+        writer.save_incident(incident)
+        for trial in good, bad:
+            trial.finished = 1e9 + 2
+            writer.save_trial(trial)
+        writer.save("cards")
+
+    loaded = fleetsearch.load_study(NAME, url)
+    assert (loaded.trials, loaded.cards, loaded.info) == (study.trials, study.cards, study.info)
+    assert list(map(vars, loaded.incidents)) == [vars(incident)]
+    theirs = optuna.load_study(study_name=NAME, storage=url)
+    assert [(t.state.name, t.value) for t in theirs.trials] == [
+        ("COMPLETE", pytest.approx(2.304)),
+        ("FAIL", None),
+        ("RUNNING", None),
+    ]
+    assert theirs.best_params == {"m": 8, "n": 9, "k": 16}
+    assert theirs.best_trial.duration.total_seconds() == 2
+    assert theirs.best_trial.datetime_start.timestamp() == 1e9
+    assert theirs.best_trial.user_attrs["sm_clock_mhz"] == 1410
+    assert "failing shape" in theirs.trials[1].user_attrs["fault"]
+    assert theirs.ask().number == 3
+
+
+def test_a_live_study_has_one_driver(url):
+    with Storage(url) as first, Storage(url) as second:
+        first.hold("live")
+        second.hold("another")
+        with pytest.raises(fleetsearch.InputError, match="another process"):
+            second.hold("live")
+        assert first.new_name("search") != second.new_name("search")
+    with Storage(url) as third:
+        third.hold("live")
+
+
+def test_other_peoples_studies_and_newer_formats_are_refused_untouched(folder):
+    url = "sqlite:///x.db"
+    optuna.create_study(study_name="theirs", storage=url)
+    with Storage(url) as storage:
+        storage.create("future", replace(INFO, format=99))
+        assert storage.names() == ["future"]
+        with pytest.raises(fleetsearch.InputError, match="not made by fleetsearch"):
+            storage.load("theirs")
+        with pytest.raises(fleetsearch.InputError, match="upgrade"):
+            storage.load("future")
+
+
+def test_reading_creates_no_file(folder):
+    with pytest.raises(fleetsearch.InputError, match="no database"):
+        fleetsearch.load_study()
+    assert list(folder.iterdir()) == []
+
+
+def test_studies_of_format_1_still_open_whole(folder):
+    with closing(sqlite3.connect("fleetsearch.db")) as database:
+        database.executescript(Path(__file__).with_name("format-1.sql").read_text())
+    study = fleetsearch.load_study("old")
+    assert (len(study.trials), len(study.measurements), len(study.incidents)) == (4, 3, 2)
+    assert study.trials[2].verdict == Verdict.SHAPE
+    assert study.headline.burst.tflops == pytest.approx(88.8, abs=0.1)
+    assert study.headline.sustained.measurement.reading.sm_clock_mhz == pytest.approx(1700, abs=1)
+    assert study.cards["GPU-modelled-0"].device.model == "Modelled GPU"

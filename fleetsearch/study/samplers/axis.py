@@ -54,6 +54,9 @@ class Axis:
     def floor(self, sizes: ArrayLike) -> Sizes:
         return self.at(self.index(sizes))
 
+    def holds(self, sizes: ArrayLike) -> NDArray[np.bool_]:
+        return np.asarray(self.floor(sizes) == sizes)
+
     def multiples(self, unit: int) -> "Axis":
         """The sizes that divide by `unit`, or all of them if none does."""
         if isinstance(self.sizes, tuple):
@@ -66,3 +69,6 @@ class Axis:
         """Random sizes, spread evenly by logarithm, with weight on both ends."""
         low, high = np.log(self.sizes[0]), np.log(self.sizes[-1])
         return self.floor(np.exp(low + (high - low) * rng.uniform(0, 1.05, count)) + 0.5)
+
+
+Axes = tuple[Axis, ...]  # of M, N and K

@@ -22,6 +22,8 @@ class Facts:
     dtype: str = "bf16"
     tiles: tuple[Tile, ...] = ()
     memory_bytes: int | None = None
+    familiar: bool = True  # known to be a GPU, so that its alignment need not be learned
+    found_tile: Tile | None = None  # one that the results point to
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
@@ -30,6 +32,21 @@ class Facts:
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be positive or None, not {value}")
+
+    @property
+    def flops(self) -> float:
+        """An unknown device is taken for a slow one, so that its first trials are short."""
+        return (self.peak_tflops or 1.0) * 1e12
+
+    @property
+    def bytes_per_s(self) -> float:
+        if self.bandwidth_gbs:
+            return self.bandwidth_gbs * 1e9
+        return 1e12 * (self.flops / 1e14) ** 0.5
+
+    @property
+    def on_tensor_cores(self) -> bool:
+        return self.dtype not in ("fp32", "fp64")
 
     @property
     def tiling(self) -> tuple[Tile, ...]:

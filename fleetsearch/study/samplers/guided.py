@@ -14,15 +14,16 @@ from threadpoolctl import ThreadpoolController
 from fleetsearch.model.errors import InputError
 from fleetsearch.model.shape import MAX_SIDE, Shape
 from fleetsearch.model.waves import Tile
-from fleetsearch.study.samplers.axis import Axis, Sizes, is_size
+from fleetsearch.study.samplers.axis import Axes, Axis, Sizes, is_size
 from fleetsearch.study.samplers.base import IncrementalSampler
 from fleetsearch.study.samplers.facts import Facts
 from fleetsearch.study.samplers.history import History
 from fleetsearch.study.samplers.search import Search
-from fleetsearch.study.samplers.spaces import Axes, make_space
+from fleetsearch.study.samplers.spaces import make_space
 
 SIDES = Shape._fields
 KEPT_SEARCHES = 4
+ANY_SIZE = Axis(range(1, MAX_SIDE + 1))
 
 _thread_pools = cache(ThreadpoolController)
 
@@ -57,7 +58,15 @@ class GuidedSampler(IncrementalSampler):
         space: Mapping[str, BaseDistribution] | None = None,
     ) -> None:
         super().__init__(seed)
-        self._facts = Facts(sm_count, peak_tflops, bandwidth_gbs, dtype, tuple(tiles), memory_bytes)
+        self._facts = Facts(
+            sm_count,
+            peak_tflops,
+            bandwidth_gbs,
+            dtype,
+            tuple(tiles),
+            memory_bytes,
+            familiar=bool(sm_count),
+        )
         self._candidates = None if candidates is None else _as_shapes(candidates)
         self._declared = dict(space or {})
 
@@ -89,18 +98,29 @@ class GuidedSampler(IncrementalSampler):
         if name in self._declared:
             self._declared[name] = distribution
         ranges = self._latest | self._declared | trial.distributions | {name: distribution}
-        unseen = Axis.of(name, distribution) if self._candidates is None else _ANY_SIZE
-        axes = tuple(Axis.of(side, ranges[side]) if side in ranges else unseen for side in SIDES)
+        axes = self._axes(ranges, name)
         given = trial.system_attrs.get("fixed_params", {}) | trial.params
         settled = {side: int(given[side]) for side in SIDES if is_size(given.get(side))}
 
         planned_axes, shape = self._plans.pop(trial.number, (None, None))
+        if self._candidates is not None and shape and all(map(Axis.holds, axes, shape)):
+            planned_axes = axes  # a row that is still within the ranges stays whole
         if shape is None or planned_axes != axes or shape != shape._replace(**settled):
-            shape = self._plan(axes, settled, name)
+            shape = self._plan(axes, settled)
         self._plans[trial.number] = axes, shape
         return getattr(shape, name)
 
-    def _plan(self, axes: Axes, settled: dict[str, int], name: str) -> Shape:
+    def _axes(self, ranges: dict[str, BaseDistribution], name: str) -> Axes:
+        """A side whose range is not known yet is taken to be like the one being asked for."""
+        known = {side: Axis.of(side, ranges[side]) for side in SIDES if side in ranges}
+        guess = known[name]
+        if self._candidates is not None and len(known) < len(SIDES):
+            held = guess.holds(self._candidates)
+            if held[:, SIDES.index(name)].all() or not held.all(axis=1).any():
+                guess = ANY_SIZE
+        return tuple(known.get(side, guess) for side in SIDES)
+
+    def _plan(self, axes: Axes, settled: dict[str, int]) -> Shape:
         narrowed = tuple(
             Axis((settled[side],)) if side in settled and len(axis) > 1 else axis
             for side, axis in zip(SIDES, axes, strict=True)
@@ -118,9 +138,6 @@ class GuidedSampler(IncrementalSampler):
         if len(self._searches) > KEPT_SEARCHES:
             del self._searches[next(iter(self._searches))]
         return search
-
-
-_ANY_SIZE = Axis(range(1, MAX_SIDE + 1))
 
 
 def _as_shapes(candidates: ArrayLike) -> Sizes:

@@ -1,45 +1,61 @@
-"""How likely each candidate is to run at all, judging by where trials have failed."""
+"""How strongly to shun each candidate, judging by where trials have failed."""
 
 import numpy as np
 
 from fleetsearch.study.samplers.axis import Sizes
-from fleetsearch.study.samplers.prior import Floats, closeness
+from fleetsearch.study.samplers.effects import Floats
+from fleetsearch.study.samplers.prior import closeness
 
-REACH = 0.35  # of one failure, in log size
+REACH = 0.35  # of one outcome, in the logarithm of each side
+RECENT = 256  # outcomes that vote when a Hazard is made
+LOWER_LIMITS = slice(0, 8)  # the traits that are sizes with their sign turned
 
 
 def _traits(shapes: Sizes) -> Floats:
-    """Quantities in which a limit may lie, one a row, each signed both ways where that can be."""
+    """One row for each quantity in which a device may have an upper limit."""
     m, n, k = sides = np.log(shapes.T)
-    sizes = np.array(
-        [
-            m,
-            n,
-            k,
-            m + n,
-            m + k,
-            n + k,
-            m + n + k,
-            np.log(np.exp(m + n) + np.exp(m + k) + np.exp(n + k)),
-        ]
-    )
-    powers_of_two = np.log2(np.minimum(shapes & -shapes, 256)).T
-    return np.concatenate([sizes, -sides, -powers_of_two, shapes.T % 3 != 0])
+    faces = np.array([m + n, m + k, n + k])
+    sizes = np.concatenate([sides, faces, [m + n + k, np.log(np.exp(faces).sum(axis=0))]])
+    misalignment = -np.log2(np.minimum(shapes & -shapes, 4096)).T
+    return np.concatenate([-sizes, sizes, misalignment, shapes.T % 3 != 0])
 
 
 class Hazard:
-    def __init__(self, pool: Sizes) -> None:
-        self._places = np.log(pool) / REACH
-        self._traits = _traits(pool)
+    """Two kinds of evidence: failures nearby, and a limit beyond which nothing has worked."""
 
-    def log_chance(self, worked: Sizes, failed: Sizes) -> Floats:
-        near_failed = closeness(np.log(failed) / REACH, self._places).sum(axis=0)
-        near_worked = closeness(np.log(worked) / REACH, self._places).sum(axis=0)
-        risk = 2 * near_failed / (1 + near_worked)
-        limits = _traits(worked).max(axis=1, initial=-np.inf)
-        beyond = np.zeros(len(risk))
-        for pool, failures, limit in zip(self._traits, _traits(failed), limits, strict=True):
-            past = np.sort(failures[failures > limit])
-            if len(past) > 1:
-                beyond = np.maximum(beyond, np.searchsorted(past, pool, side="right"))
-        return -risk - beyond
+    def __init__(self, candidates: Sizes) -> None:
+        self._places = np.log(candidates) / REACH
+        self._traits = _traits(candidates)
+        self._failed_near = np.zeros(len(candidates))
+        self._worked_near = np.zeros(len(candidates))
+        self._limits = np.full(len(self._traits), -np.inf)
+        self._failures = np.empty((len(self._traits), 0))
+
+    def learn(self, shapes: Sizes, outcomes: Floats) -> None:
+        """Take in finished trials, each once."""
+        failed = np.isinf(outcomes)
+        near = closeness(np.log(shapes[-RECENT:]) / REACH, self._places)
+        self._failed_near += failed[-RECENT:] @ near
+        self._worked_near += ~failed[-RECENT:] @ near
+        traits = _traits(shapes)
+        self._limits = np.maximum(self._limits, traits[:, ~failed].max(axis=1, initial=-np.inf))
+        self._failures = np.hstack([self._failures, traits[:, failed]])[:, -RECENT:]
+
+    def penalty(self) -> Floats:
+        """Roughly minus the logarithm of the chance that a candidate runs."""
+        explained = (self._failures > self._limits[:, None]).sum(axis=1)
+        if np.isinf(self._limits).all():
+            explained[LOWER_LIMITS] = 0  # until something works, smaller is the way out
+        beyond = np.zeros(len(self._places))
+        for trait in np.flatnonzero(explained > max(1, 0.7 * explained.max())):
+            limit, failures = self._limits[trait], self._failures[trait]
+            marks, counts = np.unique(failures[failures > limit], return_counts=True)
+            # The true limit lies anywhere between the last success and the first failure.
+            start = limit if np.isfinite(limit) else marks[0] - 2
+            steps = np.interp(
+                self._traits[trait],
+                [start, *marks],
+                [0, *np.sqrt(counts.cumsum() * explained[trait])],
+            )
+            beyond = np.maximum(beyond, steps * (explained[trait] / explained.max()) ** 4)
+        return beyond + 3 * self._failed_near / (1 + self._worked_near)

@@ -17,6 +17,13 @@ def keys(shapes: ArrayLike) -> NDArray[np.uint64]:
     return np.asarray(shapes, dtype=np.uint64).reshape(-1, 3) @ _MIXERS
 
 
+def among(wanted: NDArray[np.uint64], ordered: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """Which of the wanted keys are among the ascending ones."""
+    if not len(ordered):
+        return np.zeros(len(wanted), dtype=bool)
+    return ordered.take(np.searchsorted(ordered, wanted), mode="clip") == wanted
+
+
 class History:
     """One row a trial, in the order in which their shapes became known."""
 
@@ -24,7 +31,7 @@ class History:
         self._rows: dict[int, int] = {}  # by trial number
         self._shapes = np.empty((256, 3), dtype=np.int64)
         self._outcomes = np.empty(256)
-        self.finished = 0
+        self.finished = self.failed = 0
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -49,6 +56,7 @@ class History:
             outcome = math.log(rate) if rate and 0 < rate < math.inf else -math.inf
             self._outcomes[self._rows[trial.number]] = outcome
             self.finished += 1
+            self.failed += outcome == -math.inf
 
     def _add(self, trial: FrozenTrial) -> bool:
         params = trial.system_attrs.get("fixed_params", {}) | trial.params

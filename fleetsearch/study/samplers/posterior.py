@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fleetsearch.study.samplers.prior import Floats, Points, covariance, variance
+from fleetsearch.study.samplers.effects import Floats
+from fleetsearch.study.samplers.prior import Points, covariance, variance
 
 SCATTER_SD = 0.02  # what no model explains: timing noise, and each shape's own quirk
 MAX_QUIRK_SD = 0.018
 OUTLIER_SDS = 2.5
+SHORTFALL_DOUBT = 0.2
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,16 @@ class Spread:
     def quirk(self) -> float:
         """The part of the scatter that a second measurement would show again."""
         return min(0.8 * self.scatter, MAX_QUIRK_SD**2)
+
+
+def distrust(outcomes: Floats) -> Floats:
+    """Extra variance for results below the first, the best. The model serves the peak."""
+    shortfall = np.nan_to_num(outcomes[:1] - outcomes, nan=0)
+    return (SHORTFALL_DOUBT * np.maximum(shortfall, 0)) ** 2
+
+
+def gram_matrix(seen: Points, outcomes: Floats) -> Floats:
+    return covariance(seen, seen) + np.diag(distrust(outcomes))
 
 
 def fit_spread(gram: Floats, errors: Floats) -> Spread:
@@ -68,11 +80,13 @@ def temper(white: Floats, errors: Floats) -> Floats:
 class Posterior:
     """A point narrows the variance as soon as it is proposed, and moves the mean once measured."""
 
-    def __init__(self, seen: Points, pool: Points, spread: Spread, room: int) -> None:
+    def __init__(
+        self, seen: Points, outcomes: Floats, pool: Points, spread: Spread, room: int
+    ) -> None:
         self._seen, self._pool, self._spread = seen, pool, spread
         count = len(seen)
         self._white = np.zeros((count + room, count + room))
-        self._white[:count, :count] = white = whitener(covariance(seen, seen), spread)
+        self._white[:count, :count] = white = whitener(gram_matrix(seen, outcomes), spread)
         self._basis = np.empty((count + room, len(pool)))
         self._basis[:count] = basis = spread.scale * white @ covariance(seen, pool)
         self._variance = spread.scale * variance(pool) - np.einsum("ij,ij->j", basis, basis)
@@ -88,11 +102,11 @@ class Posterior:
         self._variance -= row * row
         self._seen += point
 
-    def predict(self, log_efficiencies: Floats) -> tuple[Floats, Floats, Floats]:
+    def predict(self, outcomes: Floats) -> tuple[Floats, Floats, Floats]:
         """The pool's means and standard deviations, and the seen points' means."""
         count, spread = len(self._seen), self._spread
         white = self._white[:count, :count]
-        errors = temper(white, log_efficiencies - self._seen.mean)
+        errors = temper(white, outcomes - self._seen.mean)
         surprises = white @ errors
         noise = (spread.scatter - spread.quirk) * (surprises @ white)
         return (

@@ -1,35 +1,36 @@
 """What physics expects of a shape's log rate, and how the truth may differ from that."""
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fleetsearch.model import waves
 from fleetsearch.study.samplers.axis import Sizes
+from fleetsearch.study.samplers.effects import WEIGHTS, Floats, effects, ideal_seconds, moved_bytes
 from fleetsearch.study.samplers.facts import Facts
-from fleetsearch_kernels.dtypes import DTYPES
-
-Floats = NDArray[np.float64]
 
 TRIAL_OVERHEAD_S = 0.02
 RUNS_PER_TRIAL = 20
-LEVEL_SD = 0.5
-S = dict(
-    k0=200,
-    launch=4e-6,
-    wave=0.7,
-    fade=0.03,
-    fade_from=5e-4,
-    linear=0.2,
-    smooth=0.02,
-    length=1.2,
-    duration=0.03,
-    footprint=0.03,
-    column=0.02,
-    cost=1.0,
-)
+
+
+class Bump(NamedTuple):
+    """A smooth error: its size, and how far it reaches in the logarithm of each quantity."""
+
+    sd: float
+    reach: dict[str, float]
+
+
+QUANTITIES = ("m", "n", "k", "seconds", "bytes", "area")
+BUMPS = [
+    Bump(0.024, {"m": 1.0, "n": 1.0, "k": 1.4}),
+    Bump(0.045, {"seconds": 1.1}),  # throttling
+    Bump(0.025, {"bytes": 1.1}),  # caches
+    Bump(0.031, {"m": 0.05, "n": 0.02, "k": 0.5}),  # the library's choice of kernel
+    Bump(0.012, {"m": 0.07}),
+    Bump(0.007, {"n": 0.05}),
+    Bump(0.016, {"k": 0.4}),
+    Bump(0.010, {"area": 0.025}),  # waves that the effects miss
+]
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,9 @@ class Points:
     """Shapes as the model sees them, one a row."""
 
     shapes: Sizes
-    mean: Floats
-    effects: Floats  # each is worth an unknown standard normal weight
-    places: Floats  # coordinates in which near shapes behave alike
-    ideal_s: Floats
+    mean: Floats  # the expected logarithm of TFLOP/s
+    effects: Floats  # scaled so that each one's weight is uncertain by 1
+    places: Floats  # the logarithms of QUANTITIES
 
     def __len__(self) -> int:
         return len(self.shapes)
@@ -52,70 +52,49 @@ class Points:
         names = [field.name for field in fields(self)]
         return Points(*(np.concatenate([getattr(self, x), getattr(other, x)]) for x in names))
 
-    def trial_s(self, log_efficiency: Floats) -> Floats:
-        return TRIAL_OVERHEAD_S + RUNS_PER_TRIAL * self.ideal_s * np.exp(-log_efficiency)
+    def log_trial_s(self, mean: Floats) -> Floats:
+        """What a trial would cost the device, if `mean` were right."""
+        product_s = 2e-12 * np.exp(self.places[:, :3].sum(axis=1) - mean)
+        return np.log(TRIAL_OVERHEAD_S + RUNS_PER_TRIAL * product_s)
+
+
+def shortlist(shapes: Sizes, facts: Facts, rng: np.random.Generator, count: int) -> Sizes:
+    """At most `count` shapes: the prior's favourites, and a third at random in case it is wrong."""
+    if len(shapes) <= count:
+        return shapes
+    means = [
+        sum(WEIGHTS[name].mean * column for name, column in effects(batch, facts))
+        for batch in np.array_split(shapes, -(-len(shapes) // 8192))
+    ]
+    favoured, rest = np.split(np.argsort(-np.hstack(means), kind="stable"), [count - count // 3])
+    return shapes[np.append(favoured, rng.choice(rest, count // 3, replace=False))]
 
 
 def describe(shapes: Sizes, facts: Facts) -> Points:
-    m, n, k = sides = shapes.T.astype(np.float64)
-    peak = (facts.peak_tflops or 1.0) * 1e12
-    bandwidth = facts.bandwidth_gbs * 1e9 if facts.bandwidth_gbs else 1e12 * (peak / 1e14) ** 0.6
-    ideal_s = 2 * m * n * k / peak
-    kind = DTYPES[facts.dtype]
-    moved = (m + n) * k * kind.operand.itemsize + m * n * kind.output.itemsize
-    fills = np.log([t.speed * waves.tile_fill(shapes, t) for t in facts.tiling])
-    both = fills
-    if facts.sm_count:
-        both = np.log([waves.efficiency(shapes, t, facts.sm_count) for t in facts.tiling])
-    tile = fills.max(axis=0)
-    wave = both.max(axis=0) - tile
-    depth = -np.log1p(S["k0"] / k)
-    launch = -np.log1p(S["launch"] / ideal_s)
-    roofline = -np.log1p((moved / bandwidth / ideal_s) ** 3) / 3
-    fade = -S["fade"] * np.log1p(ideal_s / S["fade_from"])
-    mean = tile + (1 if facts.tiles else S["wave"]) * wave + depth + launch + roofline + fade
-    effects = S["linear"] * np.column_stack(
-        [
-            tile,
-            wave,
-            2 * depth,
-            2 * launch,
-            2 * roofline,
-            3 * fade,
-            *(0.5 * np.maximum(both, -0.4)),
-            *(0.1 * (shapes.T % 8 != 0)),
-            np.full(len(m), LEVEL_SD / S["linear"]),
-        ]
-    )
-    places = np.column_stack(
-        [*np.log(sides) / S["length"], np.log(ideal_s) / 1.5, np.log(moved) / 0.8]
-    )
-    return Points(shapes, mean - 0.16, effects, places, ideal_s)
+    names, columns = zip(*effects(shapes, facts), strict=True)
+    mean, sd = np.array([WEIGHTS[name] for name in names]).T
+    table = np.array(columns).T
+    area = shapes[:, :2].prod(axis=1, dtype=np.float64)
+    places = np.log([*shapes.T, ideal_seconds(shapes, facts), moved_bytes(shapes, facts), area]).T
+    return Points(shapes, np.log(facts.flops / 1e12) + table @ mean, table * sd, places)
 
 
 def covariance(a: Points, b: Points) -> Floats:
     total = a.effects @ b.effects.T
-    for columns, sd in (
-        (slice(0, 3), S["smooth"]),
-        (slice(3, 4), S["duration"]),
-        (slice(4, 5), S["footprint"]),
-    ):
-        total += sd**2 * closeness(a.places[:, columns], b.places[:, columns])
-    total += S["column"] ** 2 * (
-        (a.shapes[:, :1] == b.shapes[:, 0]) & (a.shapes[:, 1:2] == b.shapes[:, 1])
-    )
+    for sd, reach in BUMPS:
+        columns, lengths = [QUANTITIES.index(name) for name in reach], list(reach.values())
+        total += closeness(a.places[:, columns] / lengths, b.places[:, columns] / lengths, sd**2)
     return total
 
 
 def variance(points: Points) -> Floats:
-    return (points.effects**2).sum(axis=1) + sum(
-        S[x] ** 2 for x in ("smooth", "duration", "footprint", "column")
-    )
+    return np.einsum("ij,ij->i", points.effects, points.effects) + sum(sd**2 for sd, _ in BUMPS)
 
 
-def closeness(a: Floats, b: Floats) -> Floats:
-    """exp(-distance² / 2) between the rows of `a` and those of `b`."""
-    exponent = a @ b.T
-    exponent -= 0.5 * (a * a).sum(axis=1)[:, None]
-    exponent -= 0.5 * (b * b).sum(axis=1)
+def closeness(a: Floats, b: Floats, height: float = 1) -> Floats:
+    """height · exp(-distance² / 2) between the rows of `a` and those of `b`."""
+    left = np.column_stack([a, np.log(height) - 0.5 * np.einsum("ij,ij->i", a, a), np.ones(len(a))])
+    right = np.vstack([b.T, np.ones(len(b)), -0.5 * np.einsum("ij,ij->i", b, b)])
+    exponent = left @ right
+    np.maximum(exponent, -40, out=exponent)  # exp is many times slower where it underflows
     return np.exp(exponent, out=exponent)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fleetsearch.study.samplers.prior import Floats
+from fleetsearch.study.samplers.effects import Floats
 
 GAIN = 0.005
-PATIENCE = 70
+PATIENCE = 80
 FAILURES_PER_TRIAL = 3
 
 

@@ -144,7 +144,8 @@ def _set(setter: Callable[..., None], descriptor: int, attribute: int, value: np
 
 
 def _get(getter: Callable[..., None], record: np.ndarray, attribute: int, element: type) -> int:
-    value, written = np.zeros(1, element), np.zeros(1, np.uint64)
+    value: np.ndarray = np.zeros(1, element)
+    written = np.zeros(1, np.uint64)
     getter(record.ctypes.data, attribute, value.ctypes.data, value.nbytes, written.ctypes.data)
     return int(value[0])
 

@@ -23,7 +23,7 @@ from fleetsearch_kernels.matrix import DeviceMatrix
 from fleetsearch_kernels.toolchain import BuildError
 
 if TYPE_CHECKING:
-    from fleetsearch.backends.cuda_product import OperandSets
+    from fleetsearch.backends.cuda_product import CudaProduct, OperandSets
 
 # Given one set's A, B and C as they are stored, returns what enqueues their product on a stream.
 Bind = Callable[[DeviceMatrix, DeviceMatrix, DeviceMatrix], Callable[[Any], None]]
@@ -55,6 +55,7 @@ class CudaBackend(Backend):
         self.gpu = open_gpu()
         self.dtype = setup.dtype or ("bf16" if self.gpu.capability >= _FIRST_WITH_BF16 else "fp16")
         self._sensors = _sensors(self.gpu.uuid)
+        self._product: CudaProduct | None = None
 
     @abstractmethod
     def plan(
@@ -95,15 +96,19 @@ class CudaBackend(Backend):
             raise DeviceError(FaultKind.INFEASIBLE, f"{shape} does not fit in {room}")
         self.operands = OperandSets(self.gpu, shape, layout, self.dtype, self.row_alignment_bytes)
         self.operands.fill(seed)
-        return CudaProduct(self.operands, *self.plan(shape, layout, *self.operands.sets[0]))
+        kernel, bind = self.plan(shape, layout, *self.operands.sets[0])
+        self._product = CudaProduct(self.operands, kernel, bind, self._sensors.read)
+        return self._product
 
     def probe(self, name: ProbeName, elements: int) -> Probe:
         from fleetsearch_kernels.probes import DeviceProbe
 
+        self._product = None
         return DeviceProbe(self.gpu, name, elements)
 
     def read(self) -> Reading:
-        return self._sensors.read()
+        under_load = self._product.take_reading() if self._product else None
+        return under_load or self._sensors.read()
 
     def health(self) -> Health:
         return self._sensors.health()

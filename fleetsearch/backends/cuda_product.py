@@ -1,11 +1,13 @@
 """One product on an NVIDIA GPU: its rotating sets of operands, and how they are run."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from fleetsearch.backends.base import Matrix, Product
 from fleetsearch.backends.cuda import Bind
+from fleetsearch.model.device import Reading
 from fleetsearch.model.memory import operand_sets, traffic_bytes
 from fleetsearch.model.shape import Layout, Shape
 from fleetsearch_kernels import operands
@@ -13,6 +15,8 @@ from fleetsearch_kernels.device import ALIGNMENT_BYTES, Gpu, round_up
 from fleetsearch_kernels.dtypes import DTYPES
 from fleetsearch_kernels.matrix import DeviceMatrix
 from fleetsearch_kernels.timing import Rotation
+
+LONG_RUN_S = 0.08
 
 
 class OperandSets:
@@ -74,14 +78,31 @@ class OperandSets:
 
 
 class CudaProduct(Product):
-    def __init__(self, operands: OperandSets, kernel: str, bind: Bind) -> None:
+    """A long run reads the sensors while it lasts, since clock and power spring back after it."""
+
+    def __init__(
+        self, operands: OperandSets, kernel: str, bind: Bind, read: Callable[[], Reading]
+    ) -> None:
         self.sets, self.kernel = len(operands.sets), kernel
         self._operands, self._rotation = operands, operands.rotation(bind)
+        self._read, self._each_s = read, 0.0
+        self._reading: Reading | None = None
 
     def run(self, count: int) -> float:
         if count % self.sets:
             raise ValueError(f"{count} products are not whole passes over {self.sets} sets")
-        return self._rotation.time(count // self.sets)
+        self._reading, is_long = None, count * self._each_s >= LONG_RUN_S
+        seconds = self._rotation.time(count // self.sets, self._watch if is_long else None)
+        self._each_s = seconds / count
+        return seconds
+
+    def _watch(self) -> None:
+        self._reading = self._read()
+
+    def take_reading(self) -> Reading | None:
+        """What the sensors said during the latest run, if it was long. It is given out once."""
+        reading, self._reading = self._reading, None
+        return reading
 
     def poison(self) -> None:
         self._operands.poison()

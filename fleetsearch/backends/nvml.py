@@ -148,11 +148,7 @@ class Sensors:
     def health(self) -> Health:
         before, self._ecc = self._ecc, self._ecc_counts()
         corrected, uncorrected = map(_increase, before, self._ecc)
-        if rows := self._ask(pynvml.nvmlDeviceGetRemappedRows):
-            pending, failed = bool(rows[2]), bool(rows[3])
-        else:  # cards before Ampere retire pages instead
-            retiring = self._ask(pynvml.nvmlDeviceGetRetiredPagesPendingStatus)
-            pending, failed = None if retiring is None else bool(retiring), None
+        pending, failed = self._remaps()
         needs_reset = self._ask(_field, _RECOVERY_ACTION_FIELD) in _RESET_ACTIONS
         return Health(
             ecc_corrected=corrected,
@@ -177,6 +173,13 @@ class Sensors:
         kinds = pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
         query = pynvml.nvmlDeviceGetTotalEccErrors
         return [self._ask(query, kind, pynvml.NVML_VOLATILE_ECC) for kind in kinds]
+
+    def _remaps(self) -> tuple[bool | None, bool | None]:
+        """Whether one is pending, and whether one failed. Cards before Ampere retire pages."""
+        if rows := self._ask(pynvml.nvmlDeviceGetRemappedRows):
+            return bool(rows[2]), bool(rows[3])
+        retiring = self._ask(pynvml.nvmlDeviceGetRetiredPagesPendingStatus)
+        return None if retiring is None else bool(retiring), None
 
     def _xids(self) -> tuple[int, ...] | None:
         if self._events is None:

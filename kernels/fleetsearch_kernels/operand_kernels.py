@@ -7,9 +7,8 @@ Every index is 64-bit.
 from collections.abc import Callable
 
 import numpy as np
-from numba import cuda
 
-from fleetsearch_kernels.ptx import inline, ptx
+from fleetsearch_kernels.ptx import cuda, inline, ptx
 
 THREADS_LOG2 = 8
 SIGN, MAGNITUDE = -(2**63), 2**63 - 1
@@ -44,7 +43,7 @@ def mix(key: int, place: int) -> int:
 
 
 @inline
-def position(width_log2: int) -> tuple[int, int, int, int]:
+def position(width_log2: int) -> tuple[np.int64, ...]:
     """This thread's x and y in the grid, then the grid's width and height."""
     thread, height_log2 = np.int64(cuda.threadIdx.x), THREADS_LOG2 - width_log2
     x = (np.int64(cuda.blockIdx.x) << width_log2) + (thread & (1 << width_log2) - 1)

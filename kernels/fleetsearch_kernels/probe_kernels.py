@@ -6,9 +6,8 @@ Each thread has several 16-byte loads in flight, and a warp's loads and stores a
 from collections.abc import Callable
 
 import numpy as np
-from numba import cuda
 
-from fleetsearch_kernels.ptx import inline, ptx
+from fleetsearch_kernels.ptx import cuda, inline, ptx
 
 Four = tuple[float, float, float, float]
 

@@ -5,7 +5,7 @@ short delay kernel runs ahead of the start event, so that the first graph is alr
 the event fires. Unlike a kernel that waits for the host, it cannot deadlock.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -35,8 +35,11 @@ class Rotation:
         self._evict = operands.bind_eviction(gpu) if evict else None
         self._graphs: dict[int, Any] = {}
 
-    def time(self, passes: int) -> float:
-        """Run the launches in order, `passes` times over, and return the seconds they took."""
+    def time(self, passes: int, meanwhile: Callable[[], None] | None = None) -> float:
+        """Run the launches in order, `passes` times over, and return the seconds they took.
+
+        `meanwhile` is called once all is queued, while the device works.
+        """
         if self._tenancy is not self._gpu.tenancy:
             raise RuntimeError("a later product has taken this one's memory")
         if passes < 1:
@@ -48,13 +51,16 @@ class Rotation:
             most = -(-GRAPH_LAUNCHES // len(self._launches))
             spans = [[self._graph(min(most, passes - done)) for done in range(0, passes, most)]]
         for cycles in DELAYS_CYCLES:
-            seconds, in_time = self._time_spans(spans, cycles)
+            pairs, in_time = self._enqueue(spans, cycles)
+            if meanwhile:
+                meanwhile()
+            self._gpu.synchronize()
             if in_time:
                 break
-        return seconds
+        return sum(call(cu.cuEventElapsedTime, *pair) for pair in pairs) / 1e3
 
-    def _time_spans(self, spans: list[list[Any]], delay_cycles: int) -> tuple[float, bool]:
-        """The spans' total time, and whether the device was spared waiting for the first graph."""
+    def _enqueue(self, spans: list[list[Any]], delay_cycles: int) -> tuple[list[Any], bool]:
+        """Return each span's two events, and whether the first graph was queued in time."""
         gpu, stream = self._gpu, self._gpu.stream
         events = gpu.events(2 * len(spans))
         pairs = list(zip(events[::2], events[1::2], strict=True))
@@ -71,8 +77,7 @@ class Rotation:
             call(cu.cuEventRecord, end, stream)
             if in_time is None:
                 in_time = _pending(start)
-        gpu.synchronize()
-        return sum(call(cu.cuEventElapsedTime, *pair) for pair in pairs) / 1e3, bool(in_time)
+        return pairs, bool(in_time)
 
     def _graph(self, passes: int) -> Any:
         if passes not in self._graphs:

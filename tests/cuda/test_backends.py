@@ -168,6 +168,19 @@ def test_a_slow_host_does_not_show_in_the_time():
     assert product.run(1) == pytest.approx(quick_s, rel=1e-3)
 
 
+@on_standin(Machine([Card.numbered(0, tflops=0.001)]))
+def test_the_sustained_clock_is_read_under_load():
+    from tests.standin import nvml
+
+    def clock_that_springs_back(_handle: nvml.u64, _kind: nvml.i32, mhz: nvml.u64):
+        nvml.put(mhz, 1400 if context.active().device_s > context.active().host_s else 1980)
+
+    nvml.nvmlDeviceGetClockInfo = clock_that_springs_back
+    session = Session(Setup("cublas"), 0)
+    assert work.sustain(session, Gemm(SMALL), 0.5, 1.0).reading.sm_clock_mhz == 1400
+    assert session.open()[0].read().sm_clock_mhz == 1980
+
+
 @on_standin(Machine(compute=False))
 def test_a_product_can_be_run_from_another_thread():
     product, seconds = cublas().prepare(SMALL, "nt", 0), []

@@ -1,0 +1,25 @@
+"""A backend with a real fault in it: `--backend tests.cuda.wild:WildBackend`."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from fleetsearch.backends.cublas import CublasBackend
+
+LOG = "WILD_LOG"  # names a file, which gets the process id of every product
+WILD_PRODUCT = 6
+
+
+class WildBackend(CublasBackend):
+    """One product in the whole run is preceded by a kernel that writes to an illegal address."""
+
+    def prepare(self, shape, layout, seed):
+        from fleetsearch_kernels import operands
+
+        log = Path(os.environ[LOG])
+        with log.open("a") as file:
+            file.write(f"{os.getpid()}\n")
+        product = super().prepare(shape, layout, seed)
+        if len(log.read_text().split()) == WILD_PRODUCT:
+            operands.fill(self.gpu, replace(self.operands.sets[0][0], address=256), key=0)
+        return product

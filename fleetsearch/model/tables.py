@@ -15,7 +15,7 @@ MAX_BYTES = 256 * 2**20
 MAX_ROWS = 1_000_000
 
 
-def read_shapes(path: str | Path) -> list[Shape]:
+def read_shapes(path: str | Path, most: int = MAX_ROWS) -> list[Shape]:
     """The rows of a table with the columns m, n and k, in order."""
     return [_shape(where, cells) for where, cells in _rows(Path(path), "mnk")]
 

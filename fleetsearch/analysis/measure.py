@@ -1,0 +1,159 @@
+"""`fleetsearch measure`."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast, get_args
+
+from fleetsearch.fleet.options import FleetOptions, check_backend, check_choice, check_positive
+from fleetsearch.model.axis import Sizes, parse_axis
+from fleetsearch.model.errors import InputError, Interrupted, RunError
+from fleetsearch.model.shape import Layout, Shape
+from fleetsearch.study.plan import OBJECTIVES
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from fleetsearch.fleet.connect import Connection
+    from fleetsearch.model.progress import Watcher
+
+MAX_SHAPES = 100_000
+MAX_REPEATS = 1000
+BURSTS = 5
+_ON_NVIDIA = ("numba", "cublas")  # in the order in which they are chosen to open the fleet
+
+
+def measure(
+    *,
+    m: Sizes | None = None,
+    n: Sizes | None = None,
+    k: Sizes | None = None,
+    shapes: str | Path | Iterable[Sequence[int]] | None = None,
+    backend: str | Sequence[str] | None = None,
+    layout: str | None = None,
+    objective: str = "burst",
+    repeats: int | None = None,
+    peak: float | None = None,
+    bandwidth: float | None = None,
+    out: str | Path | None = None,
+    watcher: "Watcher | None" = None,
+    **fleet: Any,
+) -> "DataFrame":
+    """Time the shapes, and return a row for each shape, backend and device model.
+
+    `shapes` is a file or (m, n, k) triples; `fleet` takes the options of FleetOptions. A row that
+    could not be measured has NaN for its time, and says why in `reason`. `attrs["notes"]` holds
+    the warnings. A RunError or KeyboardInterrupt carries the rows so far as `results`.
+    """
+    check_choice("layout", layout, get_args(Layout))
+    check_choice("objective", objective, OBJECTIVES)
+    check_positive(repeats=repeats, peak=peak, bandwidth=bandwidth)
+    if (repeats or 0) > MAX_REPEATS:
+        raise InputError(f"--repeats may be at most {MAX_REPEATS}")
+    names = _backend_names(backend)
+    first = next((name for name in (*_ON_NVIDIA, *names) if name in names), None)
+    options = FleetOptions(backend=first, **fleet)
+    if objective == "sustained" and options.named_backend in ("command", "replay"):
+        raise InputError(f"the {options.named_backend} backend cannot measure a sustained rate")
+    wanted = _wanted_shapes({"m": m, "n": n, "k": k}, shapes)
+
+    from fleetsearch.analysis.frames import check_output, write_table
+    from fleetsearch.analysis.measure_rows import as_frame
+    from fleetsearch.fleet.connect import Connection
+    from fleetsearch.model.results import Gemm
+    from fleetsearch.study.batch import Batch
+
+    if out is not None:
+        check_output(out)
+        inputs = [Path(each) for each in (shapes, options.table) if isinstance(each, str | Path)]
+        if Path(out).resolve() in [each.resolve() for each in inputs]:
+            raise InputError(f"--out {out} would overwrite the file that is being read")
+    connection, others = Connection(options), [name for name in names if name != first]
+    for name in others:
+        Connection(replace(options, backend=name, kernel=None))  # for its checks
+    stored = _layout(layout, connection)
+
+    from fleetsearch.study.bench import Bench, self_timed
+
+    stop: Interrupted | RunError | None = None
+    with connection.open(watcher, list(dict.fromkeys(wanted))) as opened:
+        bench, names = Bench(opened), names or [opened.setup.backend]
+        bench.start(others)
+        batches = [
+            Batch(
+                model,
+                tuple(Gemm(shape, stored, name) for name in names),
+                repeats or (1 if objective == "sustained" or self_timed(device) else BURSTS),
+                "sustained" if objective == "sustained" else "burst",
+            )
+            for model, device in sorted(bench.devices.items())
+            for shape in wanted
+        ]
+        try:
+            bench.run(batches, "measuring")
+        except KeyboardInterrupt:
+            stop = Interrupted(None)
+        except RunError as error:
+            stop = error
+        frame = as_frame(batches, bench, peak, bandwidth)
+        if not stop and not opened.board.in_service() and frame.seconds.isna().any():
+            stop = cast(RunError, opened.no_device())
+    if frame.seconds.isna().all():
+        stop = stop or RunError(f"nothing could be measured: {frame.reason.iloc[0]}")
+    elif out is not None:
+        try:
+            write_table(frame, out)
+        except (InputError, RunError) as error:
+            stop = RunError(str(error))
+    if stop:
+        stop.results = frame
+        raise stop
+    return frame
+
+
+def _backend_names(backend: str | Sequence[str] | None) -> list[str]:
+    items = backend.split(",") if isinstance(backend, str) else backend or []
+    names = list(dict.fromkeys(item.strip() for item in items))
+    for name in names:
+        check_backend(name)
+        apart = name in ("command", "replay") or (name == "cpu" and set(names) & {*_ON_NVIDIA})
+        if apart and len(names) > 1:
+            raise InputError(f"the {name} backend cannot take turns with the others on one device")
+    return names
+
+
+def _wanted_shapes(
+    sides: dict[str, Sizes | None], shapes: str | Path | Iterable[Sequence[int]] | None
+) -> list[Shape]:
+    given = [parse_axis(name, sizes) for name, sizes in sides.items() if sizes is not None]
+    if len(given) != (3 if shapes is None else 0):
+        raise InputError("give either all of --m, --n and --k, or --shapes FILE")
+    if shapes is None:
+        _check_count(math.prod(map(len, given)))
+        return list(itertools.starmap(Shape, itertools.product(*given)))
+    if isinstance(shapes, str | Path):
+        from fleetsearch.model.tables import read_shapes
+
+        return read_shapes(shapes, MAX_SHAPES)
+    triples = [tuple(each) for each in itertools.islice(shapes, MAX_SHAPES + 1)]
+    _check_count(len(triples))
+    if any(len(each) != 3 for each in triples):
+        raise InputError("each of `shapes` is three sizes: m, n and k")
+    return [
+        Shape(*(parse_axis(name, [size])[0] for name, size in zip("mnk", each, strict=True)))
+        for each in triples
+    ]
+
+
+def _check_count(count: int) -> None:
+    if not 1 <= count <= MAX_SHAPES:
+        raise InputError(f"one run measures 1 to {MAX_SHAPES:,} shapes, not {count:,}")
+
+
+def _layout(asked: str | None, connection: "Connection") -> Layout:
+    command = connection.options.command
+    if command and "{layout}" not in command and asked not in (None, "nt"):
+        raise InputError(f"--layout {asked}: --command has no {{layout}} to tell the program by")
+    return cast(Layout, asked or "nt")

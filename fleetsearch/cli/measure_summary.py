@@ -1,0 +1,77 @@
+"""The rows of `measure`, as text."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+from statistics import geometric_mean
+from typing import Any
+
+from fleetsearch.cli.output import print_table, rate
+from fleetsearch.cli.progress import printable
+from fleetsearch.model.records import StudyInfo
+from fleetsearch.model.shape import Shape
+
+Row = dict[str, Any]
+MOST_ROWS = 40  # where a file holds them all
+MOST_FAULTS = 10
+
+
+def print_rows(
+    rows: Sequence[Row], notes: Sequence[str], faults: Sequence[str], abridge: bool
+) -> None:
+    for _, group in groupby(rows, key=lambda row: row["model"]):
+        _print_model(list(group), abridge)
+    if faults:
+        print(f"\nFaults ({len(faults)})")
+    for fault in faults[:MOST_FAULTS]:
+        print(printable(f"  {fault}"))
+    if faults[MOST_FAULTS:]:
+        print(f"  and {len(faults) - MOST_FAULTS} more, which --json lists")
+    for note in notes:
+        print(printable(f"Note: {note}"))
+
+
+def _print_model(rows: list[Row], abridge: bool) -> None:
+    timed = [row for row in rows if row["seconds"]]
+    backends = list(dict.fromkeys(row["backend"] for row in rows))
+    first = (timed or rows)[0]
+    facts = ", ".join(backends), first["dtype"], first["model"], first["device_kind"]
+    how = f", {first['timing']} rates" if timed else ""
+    print(printable(f"{StudyInfo('search', *facts).label}, layout {first['layout']}{how}"))
+    shown = rows[:MOST_ROWS] if abridge else rows
+    header = ["M x N x K", "backend", "card", "ms", first["unit"], "95% interval", "ratio"]
+    keep = [i for i in range(len(header)) if len(backends) > 1 or i not in (1, 6)]
+    width = max(len(row["reason"]) for row in shown)  # the last column is text too
+    print_table(
+        [*(header[i] for i in keep), "reason".ljust(width)],
+        [[*map(_cells(row).__getitem__, keep), row["reason"].ljust(width)] for row in shown],
+        left=3 if len(backends) > 1 else 2,
+    )
+    if len(shown) < len(rows):
+        print(f"  and {len(rows) - len(shown)} more rows in the file")
+    for name in backends[:-1]:
+        if ratios := [row["ratio"] for row in rows if row["backend"] == name and row["ratio"]]:
+            print(
+                f"{name} / {backends[-1]}: {geometric_mean(ratios):.3f} (geometric mean of "
+                f"{len(ratios)}; from {min(ratios):.3f} to {max(ratios):.3f})"
+            )
+    if len(timed) < len(rows):
+        print(f"{len(rows) - len(timed)} of {len(rows)} rows have no time.")
+    flags = Counter(flag for row in timed for flag in row["flags"].split("; ") if flag)
+    for flag, count in flags.items():
+        print(printable(f"Flag on {count} of {len(rows)} rows: {flag}"))
+
+
+def _cells(row: Row) -> list[object]:
+    names = [Shape(row["m"], row["n"], row["k"]), row["backend"]]
+    if not row["seconds"]:
+        return [*names, *"-----"]
+    low, high = row["tflops_low"], row["tflops_high"]
+    return [
+        *names,
+        f"{row['host']}:{row['index']}",
+        rate(row["seconds"] * 1e3),
+        rate(row["tflops"]),
+        "unknown" if high is None else f"{rate(low)} to {rate(high)}",
+        f"{row['ratio']:.3f}" if row["ratio"] else "-",
+    ]

@@ -1,0 +1,62 @@
+"""Jobs that time several products in turns on one device, so that drift favours none."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Literal, TypeVar
+
+from fleetsearch.model.device import Device
+from fleetsearch.model.faults import DeviceError, Fault, FaultKind
+from fleetsearch.model.results import Gemm, Measurement
+from fleetsearch.worker import work
+from fleetsearch.worker.session import Session
+
+T = TypeVar("T")
+Method = Literal["quick", "burst", "sustained"]
+
+
+def _burst(session: Session, gemm: Gemm) -> Measurement | Fault:
+    return work.bursts(session, [gemm], rounds=1)[0]
+
+
+_METHODS: dict[Method, Callable[[Session, Gemm], Measurement | Fault]] = {
+    "quick": work.trial,
+    "burst": _burst,
+    "sustained": work.sustain,
+}
+
+
+def open_backends(session: Session, names: Sequence[str]) -> dict[str, Device | Fault]:
+    """Open and build each. One that cannot run here does not stop the node."""
+    return {name: _or_refusal(session, partial(work.describe, session, name)) for name in names}
+
+
+def take_turns(
+    session: Session, gemms: Sequence[Gemm], rounds: int, method: Method
+) -> dict[Gemm, list[Measurement] | Fault]:
+    """One sample of each product a round, or the reason why its backend declines it."""
+    samples: dict[Gemm, list[Measurement]] = {gemm: [] for gemm in gemms}
+    refused: dict[Gemm, Fault] = {}
+    for turn in range(rounds):
+        for gemm in gemms[:: -1 if turn % 2 else 1]:
+            if gemm in refused:
+                continue
+            result = _or_refusal(session, partial(_METHODS[method], session, gemm))
+            if isinstance(result, Measurement):
+                samples[gemm].append(result)
+            elif gemm == gemms[0] and result.kind == FaultKind.INFEASIBLE:
+                # The job is named for this shape. If it passed, the shape could become a control.
+                raise DeviceError(result.kind, result.message, result.code)
+            else:
+                refused[gemm] = result
+    session.health()
+    return {gemm: refused.get(gemm) or samples[gemm] for gemm in gemms}
+
+
+def _or_refusal(session: Session, action: Callable[[], T]) -> T | Fault:
+    try:
+        return action()
+    except Exception as error:
+        fault = session.classify(error)
+        if fault.kind not in (FaultKind.INFEASIBLE, FaultKind.SETUP):
+            raise
+        return fault

@@ -73,6 +73,8 @@ class Backend(ABC):
     resource: ClassVar[str | None] = None
     # True if each run is a whole measurement made elsewhere, so that no load can be kept up.
     self_timed: ClassVar[bool] = False
+    # False: choose kernels without timing them, so that like devices give like bits.
+    autotune: bool = True
 
     def __init__(self, setup: Setup, index: int) -> None:
         """Open the device. Keep this quick, and leave compilation to `build`."""

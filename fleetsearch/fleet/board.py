@@ -10,7 +10,8 @@ from fleetsearch.model.faults import Fault, FaultKind
 from fleetsearch.model.records import Card, CardState, Incident, Verdict
 from fleetsearch.model.shape import Shape
 
-IN_SERVICE = (CardState.READY, CardState.RECOVERING)
+RETURNING = (CardState.RECOVERING, CardState.RESETTING)
+IN_SERVICE = (CardState.READY, *RETURNING)
 
 
 class Board:

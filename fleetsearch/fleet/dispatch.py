@@ -9,7 +9,7 @@ from typing import Any
 
 import ray
 
-from fleetsearch.fleet.board import IN_SERVICE, Board
+from fleetsearch.fleet.board import IN_SERVICE, RETURNING, Board
 from fleetsearch.fleet.jobs import Job
 from fleetsearch.fleet.options import FleetOptions, names_device
 from fleetsearch.fleet.pinned import PinnedWorker, remote_call, result_of
@@ -111,7 +111,7 @@ class Fleet:
 
     @property
     def recovering(self) -> bool:
-        return any(slot.card.state == CardState.RECOVERING for slot in self._slots)
+        return any(slot.card.state in RETURNING for slot in self._slots)
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Job]:
         """Submit the jobs, and yield each as it ends. Every fault has its verdict afterwards."""

@@ -64,8 +64,12 @@ def _start(num_gpus: int | None, real_home: str) -> None:
             log_to_driver=False,
             logging_level=logging.ERROR,
             runtime_env={"env_vars": {"HOME": real_home}},
-            # Workers started ahead of time belong to no slot, and would never be used.
-            _system_config={"enable_worker_prestart": False, "prestart_worker_first_driver": False},
+            _system_config={
+                # Workers started ahead of time belong to no slot, and would never be used.
+                "enable_worker_prestart": False,
+                "prestart_worker_first_driver": False,
+                "kill_idle_workers_interval_ms": 0,  # never
+            },
         )
     except Exception as error:
         raise RunError(f"Ray did not start: {error}") from error

@@ -29,6 +29,7 @@ from fleetsearch.model.faults import Fault, FaultKind
 START_S = 300.0  # many workers may be starting on few cores
 REAP_S = 45.0
 RESET_S = 600.0
+STRAY_TRIES = 5
 
 
 @dataclass
@@ -72,13 +73,14 @@ def result_of(task: Any) -> Any:
 class PinnedWorker:
     def __init__(self, place: Place, call: Any) -> None:
         self.place, self._call = place, call
-        bundle = {place.resource: 1.0} if place.resource else {f"node:{place.address}": 0.001}
+        self._bundle = {place.resource: 1.0} if place.resource else {f"node:{place.address}": 0.001}
         # Without the selector, Ray would move the group to another host's GPU when this one dies.
         selector = [{"ray.io/node-id": place.node}]
-        self._group = placement_group([bundle], bundle_label_selector=selector)
+        self._group = placement_group([self._bundle], bundle_label_selector=selector)
         self._pinned: Any = None
         self._mark = ""
         self._process: tuple[int, str] | None = None
+        self._greeted = False
         self._running: Any = None
 
     def reserve(self) -> Steps[Any]:
@@ -86,20 +88,31 @@ class PinnedWorker:
 
     def start(self) -> Steps[tasks.Greeting | Fault]:
         resource = self.place.resource
-        self._mark, self._process = secrets.token_hex(8), None
+        self._mark, self._process, self._greeted = secrets.token_hex(8), None, False
         self._pinned = self._call.options(
             enable_task_events=False,
+            # The whole bundle, so that Ray never has two workers in it at once.
             num_gpus=int(resource == "GPU"),
-            resources={resource: 1} if resource not in (None, "GPU") else None,
+            resources=None if resource == "GPU" else self._bundle,
             scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, 0),
             runtime_env={"env_vars": self.place.environment | {children.MARK: self._mark}},
         )
-        greeting = yield from self.run(START_S, tasks.greet, resource)
+        greeting = yield from self._send(START_S, tasks.greet, resource)
         if isinstance(greeting, tasks.Greeting):
-            self._process = greeting.process
+            self._process, self._greeted = greeting.process, True
         return greeting
 
     def run(self, seconds: float, function: Callable[..., Any], *args: Any) -> Steps[Any]:
+        for _ in range(STRAY_TRIES):
+            result = yield from self._send(
+                seconds, tasks.in_greeted, self._process, function, *args
+            )
+            if not isinstance(result, tasks.Stray):
+                return result
+            yield Wait(None, 2 * tasks.STRAY_S)
+        return Fault(FaultKind.BUSY, "Ray kept sending the card's tasks to other processes")
+
+    def _send(self, seconds: float, function: Callable[..., Any], *args: Any) -> Steps[Any]:
         self._running = self._pinned.remote(function, *args)
         result = yield Wait(self._running, seconds)
         if not (isinstance(result, Fault) and result.kind == FaultKind.HANG):
@@ -110,7 +123,7 @@ class PinnedWorker:
         """End the process. Return None, or the task that says whether all of it is gone."""
         if self._pinned is None:
             return None
-        if self._running is None and self._process:
+        if self._running is None and self._greeted:
             yield from self.run(10.0, tasks.leave)
         confirm |= self._running is not None
         self._cancel()
@@ -119,7 +132,7 @@ class PinnedWorker:
 
     def crashed(self) -> None:
         """The process is gone already, and a task sent to end it would only start another."""
-        self._process = None
+        self._greeted = False
 
     def reset(self, words: list[str]) -> Steps[Any]:
         task = self._on_host(tasks.reset, words, marked=True)
@@ -141,7 +154,7 @@ class PinnedWorker:
     def stop(self) -> Any:
         """Begin to end the process without waiting. Return the task that ends with it, if any."""
         last = self._running
-        if last is None and self._pinned is not None and self._process:
+        if last is None and self._pinned is not None and self._greeted:
             last = self._pinned.remote(tasks.leave)
         self._cancel()
         self._pinned = None

@@ -39,8 +39,9 @@ _ENDS_SERVICE = {
 
 
 class OutOfService(Exception):
-    def __init__(self, state: CardState, reason: str) -> None:
+    def __init__(self, state: CardState, reason: str, *, final: bool = False) -> None:
         self.state, self.reason = state, reason
+        self.resettable = state == CardState.QUARANTINED and not final
 
 
 class Unwanted(Exception):
@@ -70,6 +71,8 @@ class Slot:
             return
         for resets in range(MAX_RESETS + 1):
             try:
+                if resets:
+                    yield from self._reset()
                 yield from self._open()
                 if resets:
                     yield from self._control(None)
@@ -81,12 +84,11 @@ class Slot:
                 self.worker.release()
                 return
             except OutOfService as out:
-                self._leave_service(out)
-            # The placement group stays, so that Ray gives a bad card to nobody else.
-            if self.card.state != CardState.QUARANTINED or resets == MAX_RESETS:
+                may_reset = self.fleet.options.reset_command and resets < MAX_RESETS
+                self._leave_service(out, reset=bool(may_reset and out.resettable))
+            if self.card.state != CardState.RESETTING:
                 break
-            if not (yield from self._reset()):
-                break
+        # The placement group stays, so that Ray gives a bad card to nobody else.
         yield from self.worker.retire()
 
     def _serve(self) -> Steps[None]:
@@ -146,13 +148,14 @@ class Slot:
             gone = yield Wait(reaping, REAP_S)
             if isinstance(gone, Fault) and gone.kind == FaultKind.HANG:
                 # Ray takes a minute to notice a host that was cut off, which may also come back.
-                before = self.card.state
+                before = self.card.state, self.card.reason
                 self._leave_service(OutOfService(CardState.LOST, "the host does not answer"))
                 gone = yield Wait(reaping, math.inf)
-                self.card.state = before
+                self.card.state, self.card.reason = before
             self._check(gone)
             if gone is False:
-                raise OutOfService(CardState.QUARANTINED, "hung, and its process cannot be killed")
+                reason = "hung, and its process cannot be killed"
+                raise OutOfService(CardState.QUARANTINED, reason, final=True)
         if fault and fault.kind == FaultKind.BUSY:
             yield Wait(None, BUSY_PAUSE_S)
 
@@ -171,7 +174,6 @@ class Slot:
                 broke = self.opened and result.kind not in (FaultKind.BUSY, FaultKind.INFEASIBLE)
                 state = CardState.QUARANTINED if broke else CardState.UNTESTED
                 raise OutOfService(state, f"it cannot be opened: {result}")
-            self.card.state = CardState.RECOVERING if self.opened else CardState.STARTING
             yield from self._end_worker(result)
         for incident in self._incidents:
             if incident.shape is None:
@@ -224,32 +226,20 @@ class Slot:
             if incident.control:
                 self.board.settle(incident, Verdict.TRANSIENT)
 
-    def _leave_service(self, out: OutOfService) -> None:
-        card, job = self.card, self.job
-        card.state, card.reason, self.job = out.state, out.reason, None
+    def _leave_service(self, out: OutOfService, reset: bool = False) -> None:
+        self.card.state, self.card.reason = out.state, out.reason
         for incident in self._incidents:
             self.board.settle(incident, VERDICTS[out.state])
-        if job:
-            self.board.add(job)
         self.fleet.left_service(self)
+        if reset:  # the jobs that no other card can run wait for it
+            self.card.state = CardState.RESETTING
         self._vouch(healthy=False)
 
-    def _reset(self) -> Steps[bool]:
-        """Run the user's reset once the worker is gone. True if the card may be tried again."""
-        template, device, reason = (
-            self.fleet.options.reset_command,
-            self.card.device,
-            self.card.reason,
-        )
-        if not template or "cannot be killed" in reason:
-            return False
-        self.card.state = CardState.RECOVERING
-        try:
-            yield from self._end_worker(None, confirm=True)
-        except OutOfService as out:
-            self._leave_service(out)
-            return False
+    def _reset(self) -> Steps[None]:
+        """Run the user's reset on the card's host, once the worker is gone."""
+        yield from self._end_worker(None, confirm=True)
+        template, device = self.fleet.options.reset_command or "", self.card.device
         words = fill_in(template, device=device.index, uuid=device.uuid)
         if problem := (yield from self.worker.reset(words)):
-            self._leave_service(OutOfService(CardState.QUARANTINED, f"{reason}; reset: {problem}"))
-        return not problem
+            reason = f"{self.card.reason}; its reset failed: {problem}"
+            raise OutOfService(CardState.QUARANTINED, reason, final=True)

@@ -1,6 +1,7 @@
 """The functions that Ray runs on the devices' hosts."""
 
 import os
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,8 @@ import ray
 from fleetsearch.backends import children
 from fleetsearch.model.faults import Fault, FaultKind
 from fleetsearch.worker.session import Session
+
+STRAY_S = 0.3  # for its answer to get out
 
 _session: Session | None = None
 _anchor: object = None
@@ -30,13 +33,24 @@ def greet(resource: str | None) -> Greeting:
     return Greeting(children.identity(os.getpid()), next(iter(given), None))
 
 
+class Stray:
+    """The answer of a spare process, which Ray starts if it is just asking the real one to exit."""
+
+
+def in_greeted(process: tuple[int, str] | None, function: Callable[..., Any], *args: Any) -> Any:
+    """Call the function, but only in the process that was greeted."""
+    if _anchor is not None:
+        return function(*args)
+    threading.Timer(STRAY_S, leave).start()
+    if process and children.identity(process[0]) == process:
+        return Stray()
+    return Fault(FaultKind.LOST_WORKER, "the worker died between two trials")
+
+
 def perform(work: Callable[[Session], Any], new_session: Session | None = None) -> Any:
-    """Do one job. A process that did not open the device refuses to measure on it."""
     global _session
-    if _anchor is not None and new_session:
-        _session = new_session
-    if _session is None:
-        return Fault(FaultKind.LOST_WORKER, "the worker died between two trials")
+    _session = new_session or _session
+    assert _session
     return _session.run(work)
 
 

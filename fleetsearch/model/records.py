@@ -34,6 +34,7 @@ class CardState(StrEnum):
     STARTING = "starting"
     READY = "ready"
     RECOVERING = "recovering"
+    RESETTING = "resetting"  # quarantined, until it passes the control after the user's reset
     QUARANTINED = "quarantined"
     STOPPED = "stopped"  # wrong set-up
     UNTESTED = "untested"  # it stayed busy, or nothing ever ran on it

@@ -74,9 +74,9 @@ class Loop:
         uuid = card.device.uuid
         if earlier := self.study.cards.get(uuid):
             card.wrong_answers = earlier.wrong_answers
-            if earlier.state == CardState.QUARANTINED:
+            if earlier.state in (CardState.QUARANTINED, CardState.RESETTING):
                 self.fleet.board.condemned[uuid] = earlier.reason
-                card.state, card.reason = earlier.state, earlier.reason
+                card.state, card.reason = CardState.QUARANTINED, earlier.reason
         self.study.cards[uuid] = card
         if card.state == CardState.READY and self.device.kind not in ("command", "replay"):
             warm_s = 4.0 if self.plan.objective == "sustained" else 1.0
@@ -95,7 +95,7 @@ class Loop:
 
     @property
     def done(self) -> bool:
-        return bool(self.study.stop_reason) and not self._running
+        return bool(self.study.stop_reason) and not self._running and not self._references
 
     def step(self) -> None:
         """Give every idle card a shape, and keep a few ready for the next to finish."""
@@ -108,7 +108,7 @@ class Loop:
         if late_s > 0 and (self.complete or late_s > GRACE_S):
             self.study.stop_reason = self.study.stop_reason or "the time was up"
             if late_s > GRACE_S and self.complete:
-                for job in self._running:
+                for job in (*self._running, *self._references):
                     self.fleet.withdraw(job)
         elif not cards and not self.fleet.starting:
             self.study.stop_reason = self.study.stop_reason or "no device was left"
@@ -196,7 +196,7 @@ class Loop:
 
     def save_cards(self) -> None:
         cards = self.study.cards
-        lasting = [(u, c.reason, c.wrong_answers) for u, c in cards.items()]
+        lasting = [(u, c.reason and c.state, c.wrong_answers) for u, c in cards.items()]
         if lasting != self._saved_cards:
             self._saved_cards = list(lasting)
             self.writer.save("cards")

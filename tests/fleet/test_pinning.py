@@ -2,16 +2,20 @@
 
 import ipaddress
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
+import threading
 from collections import defaultdict
 
 import pytest
 import ray
 
 import fleetsearch
+from fleetsearch.backends import children
+from fleetsearch.fleet import tasks
 from fleetsearch.fleet.local_ray import local_ray
 from tests.modelled import BACKEND, GPU_BACKEND, shapes_of
 
@@ -68,3 +72,15 @@ def test_local_mode_uses_loopback_only(folder):
     addresses = {ipaddress.ip_address(text.removeprefix("::ffff:")) for text in found}
     assert addresses
     assert [address for address in addresses if not address.is_loopback] == []
+
+
+def test_a_process_that_was_not_greeted_runs_nothing(monkeypatch):
+    exits = []
+    monkeypatch.setattr(tasks, "leave", lambda: exits.append(True))
+    pid, started = children.identity(os.getpid())
+    assert isinstance(tasks.in_greeted((pid, started), pytest.fail), tasks.Stray)
+    assert tasks.in_greeted((pid, "long ago"), pytest.fail).kind == "lost worker"
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer):
+            thread.join(5)
+    assert len(exits) == 2

@@ -23,7 +23,9 @@ FLEETSEARCH = [sys.executable, "-m", "fleetsearch"]
 # After ten runs it hangs, deaf to SIGTERM and with a child, until the file `go` exists.
 PROGRAM = """
 echo "$1 $2 $3" >> runs
-if [ ! -e go ] && [ "$(wc -l < runs)" -gt 10 ]; then trap '' TERM; echo >> hung; sleep 600 & wait; fi
+if [ ! -e go ] && [ "$(wc -l < runs)" -gt 10 ]; then
+    trap '' TERM; echo >> hung; sleep 600 & wait
+fi
 echo '{"seconds": 0.001}'
 """
 

@@ -5,20 +5,21 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 from unittest import mock
 
 from fleetsearch.backends.registry import backend_class
-from fleetsearch.fleet.cluster import find_cluster, join
+from fleetsearch.fleet.cluster import Cluster, NoCluster, find_cluster
 from fleetsearch.fleet.machine import Machine, inspect_machine
 from fleetsearch.fleet.options import FleetOptions
-from fleetsearch.model.errors import InputError
+from fleetsearch.model.errors import InputError, RunError
 from fleetsearch.model.faults import DeviceError
 from fleetsearch.model.progress import Watcher
 from fleetsearch.model.setup import Setup
 from fleetsearch.model.shape import Shape
-from fleetsearch.model.tables import read_timings
+from fleetsearch.model.tables import read_recording
 
 if TYPE_CHECKING:
     from fleetsearch.fleet.dispatch import Fleet
@@ -28,18 +29,29 @@ class Connection:
     """Checks everything that can be checked before Ray starts. `open` then starts or joins it."""
 
     def __init__(self, options: FleetOptions, gpu_backend: str = "numba") -> None:
+        self.recording = None if options.table is None else read_recording(options.table)
+        self.table = self.recording.rows if self.recording else None
+        if self.recording:
+            options = replace(options, dtype=self.recording.named("dtype", options.dtype))
         self.options, self.gpu_backend = options, gpu_backend
-        self.table = read_timings(options.table) if options.table is not None else None
         if ":" in (options.backend or ""):
             _load_users_backend(str(options.backend))
         # A program that has connected to Ray itself keeps its connection.
         self.connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
         if self.connected and (options.local or options.address):
             raise InputError("this process is already connected to Ray: omit `local` and `address`")
-        self.cluster = None if self.connected else find_cluster(options)
-        self.machine: Machine | None = None
-        if not self.connected and not self.cluster:
-            self.machine = inspect_machine(options, gpu_backend)
+        found = None if self.connected else find_cluster(options)
+        self.cluster = found if isinstance(found, Cluster) else None
+        self.why_local = found.reason if isinstance(found, NoCluster) else None
+        self.machine = self._inspect_machine() if isinstance(found, NoCluster) else None
+
+    def _inspect_machine(self) -> Machine:
+        try:
+            return inspect_machine(self.options, self.gpu_backend)
+        except (InputError, RunError) as error:
+            if not self.why_local:
+                raise
+            raise type(error)(f"{error}; {self.why_local}") from error
 
     @property
     def backend(self) -> str | None:
@@ -62,13 +74,23 @@ class Connection:
             if not self.connected:  # Ray reports each ended worker, on standard output
                 stack.enter_context(mock.patch("ray._private.worker._worker_logs_enabled", False))
             if machine:
+                if self.why_local:
+                    watcher.note(f"{self.why_local}: running on this machine")
                 count = None if machine.mask is None else len(machine.mask)
                 stack.enter_context(local_ray(count, machine.mask))
             elif self.cluster:
-                stack.enter_context(join(self.cluster, options))
+                from fleetsearch.fleet.join import join
+
+                watcher.note(f"joining {self.cluster}")
+                stack.enter_context(join(self.cluster, options.backend))
                 hosts = self.cluster.hosts
                 missing = _await_hosts(lambda: missing_hosts(hosts), options.wait, watcher)
             backend = self.backend or (self.gpu_backend if gpu_count() else "cpu")
+            if missing and backend == "cpu" and not self.backend:
+                raise RunError(
+                    f"the cluster has no GPU without {', '.join(missing)}: give a longer --wait, "
+                    "or see why with `ray monitor cluster.yaml`"
+                )
             setup = Setup(
                 backend,
                 options.dtype,

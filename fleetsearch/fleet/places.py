@@ -1,15 +1,14 @@
 """Where in a Ray cluster the devices are."""
 
 import os
-import socket
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import ray
 
 from fleetsearch.backends.registry import CUDA_BACKENDS, backend_class
+from fleetsearch.fleet.cluster import resolve
 from fleetsearch.fleet.machine import Machine
 from fleetsearch.fleet.options import FleetOptions
 from fleetsearch.model.setup import Setup
@@ -43,13 +42,7 @@ def missing_hosts(expected: Sequence[str]) -> list[str]:
     present = {
         n[key] for n in live_nodes() for key in ("NodeManagerAddress", "NodeManagerHostname")
     }
-
-    def is_present(host: str) -> bool:
-        with suppress(OSError):
-            return host in present or socket.gethostbyname(host) in present
-        return False
-
-    return [host for host in expected if not is_present(host)]
+    return [host for host in expected if host not in present and resolve(host) not in present]
 
 
 class Places:

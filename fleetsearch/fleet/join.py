@@ -1,0 +1,119 @@
+"""Joining a running Ray cluster. Nothing here can start one."""
+
+import logging
+import re
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import grpc
+import ray
+from ray._private import ray_constants, services
+from ray._private.grpc_utils import init_grpc_channel
+from ray.exceptions import AuthenticationError
+
+from fleetsearch.fleet import tasks
+from fleetsearch.fleet.cluster import CLIENT_PORT, Address, Cluster, resolve
+from fleetsearch.fleet.shipping import gathered_code
+from fleetsearch.fleet.tunnel import tunnel
+from fleetsearch.model.errors import RunError
+
+ANSWER_S = 15.0
+
+
+@contextmanager
+def join(cluster: Cluster, backend: str | None) -> Iterator[None]:
+    with ExitStack() as stack:
+        try:
+            address = _reach(cluster, stack)
+        except OSError as error:
+            reason = error.strerror or error
+            raise RunError(f"{cluster} does not answer ({reason}){cluster.remedy}") from error
+        stack.callback(ray.shutdown)
+        try:
+            _connect(address, backend)
+        except Exception as error:
+            raise RunError(f"cannot join {cluster}: {_explain(error, cluster)}") from error
+        try:
+            yield
+        except (ConnectionError, grpc.RpcError) as error:
+            if isinstance(error, BrokenPipeError):  # of standard error
+                raise
+            raise RunError(f"the connection to {cluster} was lost") from error
+
+
+def _reach(cluster: Cluster, stack: ExitStack) -> Address:
+    """An address that answers, and that Ray can use from this machine."""
+    address = cluster.address
+    if cluster.login:
+        port = stack.enter_context(tunnel(address.host, cluster.login, address.port))
+        address = Address("127.0.0.1", port, client=True)
+    _knock(address)
+    if address.client or _has_node_here(address):
+        return address
+    address = Address(address.host, CLIENT_PORT, client=True)  # Ray's own driver would crash
+    try:
+        _knock(address)
+    except OSError as error:
+        raise RunError(
+            f"this machine is no node of {cluster}, and {address} does not answer: "
+            "run on one of its nodes, or give its Ray Client port as --address ray://HOST:PORT"
+        ) from error
+    return address
+
+
+def _knock(address: Address) -> None:
+    """Raise OSError unless a gRPC server listens there. Ray itself would keep trying."""
+    socket.create_connection((address.host, address.port), ANSWER_S).close()
+    with init_grpc_channel(address.endpoint, [("grpc.enable_http_proxy", 0)]) as channel:
+        ready = grpc.channel_ready_future(channel)
+        try:
+            ready.result(ANSWER_S)
+        except grpc.FutureTimeoutError:
+            ready.cancel()
+            raise ConnectionError("Ray is not listening there") from None
+
+
+def _has_node_here(address: Address) -> bool:
+    services.find_gcs_addresses.cache_clear()
+    wanted = resolve(services.resolve_ip_for_localhost(address.host)), address.port
+    joined = map(Address.parse, services.find_gcs_addresses())
+    return any((resolve(each.host), each.port) == wanted for each in joined)
+
+
+def _connect(address: Address, backend: str | None) -> None:
+    # The workers' own environment has the libraries: `uv run` must not make Ray build another.
+    with (
+        gathered_code(backend) as code,
+        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+    ):
+        variables = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+        ray.init(
+            str(address),
+            runtime_env={"working_dir": code, "env_vars": variables},
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+        )
+    if address.client:
+        ray.put(tasks.perform)  # the head unpickles every task, so it needs the libraries too
+
+
+def _explain(error: Exception, cluster: Cluster) -> str:
+    text = str(error).strip()
+    if isinstance(error, AuthenticationError):
+        return (
+            "this machine lacks its token: copy the head's ~/.ray/auth_token here or set "
+            "RAY_AUTH_TOKEN; if it has none, set RAY_AUTH_MODE=disabled"
+        )
+    if isinstance(error, ImportError):
+        return f"its head lacks a library ({text}): run `pip install .` in a checkout on every host"
+    if theirs := re.search(r"started with:\s+Ray: (\S+)\s+Python: (\S+)", text):
+        python = "{}.{}".format(*sys.version_info)
+        fix = f"write {python} after cluster_install.sh in cluster.yaml, and run `ray up` again"
+        return (
+            f"it runs Ray {theirs[1]} on Python {theirs[2]}, and this is Ray {ray.__version__} on "
+            f"Python {python}: {fix if cluster.file else 'install its versions here'}"
+        )
+    return (text or type(error).__name__).splitlines()[-1]

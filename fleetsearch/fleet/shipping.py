@@ -1,0 +1,58 @@
+"""The driver's code, gathered for the workers, so that none runs an older copy."""
+
+import shutil
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+OWN_PACKAGES = ("fleetsearch", "fleetsearch_kernels")
+LEFT_BEHIND = shutil.ignore_patterns(".*", "__pycache__", "*.db", "*.db[-.]*")
+
+
+@contextmanager
+def gathered_code(backend: str | None) -> Iterator[str]:
+    """A folder for Ray's `working_dir`, which comes first on every worker's import path."""
+    names = set(OWN_PACKAGES)
+    if backend and ":" in backend:
+        names |= {backend.partition(":")[0].partition(".")[0], *_loose_modules()}
+    with tempfile.TemporaryDirectory(prefix="fleetsearch-code-") as folder:
+        for name in names:
+            for source in _sources(name):
+                if source.is_dir():
+                    shutil.copytree(
+                        source,
+                        Path(folder, name),
+                        ignore=LEFT_BEHIND,
+                        ignore_dangling_symlinks=True,
+                        dirs_exist_ok=True,
+                    )
+                else:
+                    shutil.copy(source, folder)
+        yield folder
+
+
+def _sources(name: str) -> list[Path]:
+    """A top-level module's file, or a package's folders."""
+    try:
+        spec = find_spec(name)
+    except ValueError:  # it was made at run time
+        return []
+    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    return [Path(place).resolve() for place in places if place and Path(place).exists()]
+
+
+def _loose_modules() -> set[str]:
+    """What has been imported from outside Python's own folders: a backend's neighbours."""
+    roots = [*site.getsitepackages(), site.getusersitepackages(), Path(site.__file__).parent]
+    installed = [Path(root).resolve() for root in roots]
+    return {
+        name
+        for name in list(sys.modules)
+        if name.isidentifier() and not name.startswith("__") and name not in sys.stdlib_module_names
+        for source in _sources(name)
+        if not any(map(source.is_relative_to, installed))
+    }

@@ -156,4 +156,6 @@ def _layout(asked: str | None, connection: "Connection") -> Layout:
     command = connection.options.command
     if command and "{layout}" not in command and asked not in (None, "nt"):
         raise InputError(f"--layout {asked}: --command has no {{layout}} to tell the program by")
+    if connection.recording:
+        asked = connection.recording.named("layout", asked)
     return cast(Layout, asked or "nt")

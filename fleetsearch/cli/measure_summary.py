@@ -6,10 +6,11 @@ from itertools import groupby
 from statistics import geometric_mean
 from typing import Any
 
-from fleetsearch.cli.output import print_table, rate
+from fleetsearch.cli.output import print_table
 from fleetsearch.cli.progress import printable
 from fleetsearch.model.records import StudyInfo
 from fleetsearch.model.shape import Shape
+from fleetsearch.model.text import rate
 
 Row = dict[str, Any]
 MOST_ROWS = 40  # where a file holds them all

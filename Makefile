@@ -4,10 +4,12 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.12 python3.11,\
 ARGS ?=
 PYTEST = tests/isolated .venv-test/bin/python -m pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: run test test-exhaustive lint clean
+.PHONY: install run test test-exhaustive lint clean
 
 run: .venv/ready
 	@.venv/bin/python scripts/search.py $(ARGS)
+
+install: .venv/ready
 
 test: .venv-test/ready
 	$(PYTEST) -m "not exhaustive" $(ARGS)
@@ -32,4 +34,5 @@ clean:
 	@$(if $(PYTHON),,$(error fleetsearch needs Python 3.11 or newer: set PYTHON to its path))
 	@$(PYTHON) -m venv $* >&2
 	@$*/bin/python -m pip install --editable ".$(if $(EXTRAS),[$(EXTRAS)])" >&2
+	@$*/bin/python -c 'import sys; print("%d.%d" % sys.version_info[:2])' > scripts/cluster_python.txt
 	@touch $@

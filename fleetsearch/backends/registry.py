@@ -28,6 +28,8 @@ def backend_class(name: str) -> type[Backend]:
             message += ' (driver 580 or newer) or ".[cu12]"'
         elif name == "torch":
             message += '; install it with pip install ".[torch]"'
+        else:
+            message += "; check the name, and install what it imports on every host"
         raise DeviceError(FaultKind.SETUP, message) from error
     if not (isinstance(found, type) and issubclass(found, Backend)):
         raise DeviceError(FaultKind.SETUP, f"{name} is not a subclass of fleetsearch.Backend")

@@ -56,7 +56,8 @@ def stuck_search(folder, url):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([*FLEETSEARCH, *arguments], start_new_session=True, **pipes) as driver:
         try:
-            until(lambda: hung.exists() and hung.read_text() == "\n\n")
+            until(lambda: driver.poll() or (hung.exists() and hung.read_text() == "\n\n"))
+            assert driver.poll() is None, driver.stderr.read()
             time.sleep(2)
             yield driver, arguments
         finally:

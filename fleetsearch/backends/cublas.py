@@ -42,7 +42,7 @@ class CublasBackend(CudaBackend):
         super().__init__(setup, index)
         if self.gpu.capability < _FIRST_CAPABILITY.get(self.dtype, (0, 0)):
             raise self._unsupported()
-        self._chosen: dict[tuple[Shape, Layout], Algorithm] = {}
+        self._chosen: dict[tuple[Shape, Layout, bool], Algorithm] = {}
 
     def describe(self) -> Device:
         from fleetsearch.backends import cublaslt
@@ -70,13 +70,14 @@ class CublasBackend(CudaBackend):
         from fleetsearch.backends.cublaslt import Matmul
 
         matmul = Matmul(self.gpu, self.dtype, layout, a, b, c)
-        if (shape, layout) not in self._chosen:
+        key = shape, layout, self.autotune
+        if key not in self._chosen:
             usable = [each for each in matmul.algorithms(CANDIDATES) if matmul.runs(each, a, b, c)]
             if not usable:
                 message = f"cuBLASLt has no {self.dtype} kernel for {shape} in layout {layout}"
                 raise DeviceError(FaultKind.INFEASIBLE, message)
-            self._chosen[shape, layout] = self._race(matmul, usable)
-        algorithm = self._chosen[shape, layout]
+            self._chosen[key] = self._race(matmul, usable) if self.autotune else usable[0]
+        algorithm = self._chosen[key]
         return algorithm.name, partial(matmul.bind, algorithm)
 
     def _race(self, matmul: "Matmul", algorithms: list["Algorithm"]) -> "Algorithm":

@@ -99,6 +99,8 @@ def test_cublas_takes_the_fastest_safe_algorithm_once_and_leaks_nothing():
         now.trace.clear()
         held.append((len(cublaslt.objects), len(driver.objects)))
     assert held[0] == held[1]
+    backend.autotune = False
+    assert "choice 1: algorithm 0" in backend.prepare(SMALL, "nt", 0).kernel
     # Sums in the output's type lose nothing when that is the accumulator's.
     assert "algorithm 4, tile 128x128, split-K 2" in cublas("fp64").prepare(SMALL, "nt", 0).kernel
 

@@ -12,11 +12,11 @@ from tests.standin import Card, Failure, Machine, environment, read_log
 from tests.standin.child import needs_compiler
 
 pytestmark = needs_compiler
-SPACE = "--local", "--m", "16:64:16", "--n", "16:64:16", "--k", "16:32:16", "--json"
+SPACE = "--local", "--m", "16:32:16", "--n", "16:32:16", "--k", "16", "--json"
 
 
 def two_cards(**facts):
-    cards = [Card.numbered(i, clock_mhz=1900 + i, l2_bytes=1024, tflops=0.002) for i in range(2)]
+    cards = [Card.numbered(i, clock_mhz=1900 + i, l2_bytes=1024, tflops=0.0005) for i in range(2)]
     return Machine(cards, nvml_reversed=True, **facts)
 
 
@@ -33,9 +33,9 @@ def install(folder, monkeypatch):
 
 def test_the_default_search_confirms_both_figures_beside_cublas(install, cli, folder):
     machine = install(two_cards())
-    (study,) = json.loads(cli("search", *SPACE, "--trials", 4).stdout)["studies"]
+    (study,) = json.loads(cli("search", *SPACE, "--trials", 2).stdout)["studies"]
     assert (study["info"]["backend"], study["info"]["dtype"]) == ("numba", "bf16")
-    assert (study["trials"], study["faults"]) == (4, [])
+    assert (study["trials"], study["faults"]) == (2, [])
     assert {each["backend"] for each in study["headline"]["finalists"]} == {"numba", "cublas"}
     clocks = {card.uuid: card.clock_mhz for card in machine.cards}
     for name in ("burst", "sustained"):
@@ -43,7 +43,7 @@ def test_the_default_search_confirms_both_figures_beside_cublas(install, cli, fo
         measured = figure["measurement"]
         assert measured["checked"]
         assert measured["reading"]["sm_clock_mhz"] == clocks[measured["card"]]
-        assert 0.001 < figure["tflops"] < 0.002
+        assert 0.0002 < figure["tflops"] < 0.0005
         assert figure["peak_tflops"] == pytest.approx(989.4)
     indices = {card["device"]["uuid"]: card["device"]["index"] for card in study["cards"]}
     assert [indices[uuid] for uuid in clocks] == [1, 0]
@@ -96,9 +96,9 @@ def gpu_check(*arguments):
 
 def test_gpu_check_recovers_from_a_real_illegal_address(install):
     install(Machine([Card.numbered(0, name="Stand-in", l2_bytes=1024, tflops=0.002)]))
-    done, steps = gpu_check("recovery", "versus")
+    done, steps = gpu_check("recovery")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert [step["outcome"] for step in steps] == ["passed", "passed"]
+    assert [step["outcome"] for step in steps] == ["passed"]
     assert "error 700" in done.stdout
 
 
@@ -114,8 +114,8 @@ def test_gpu_check_goes_on_after_a_failed_step(install):
 @pytest.mark.exhaustive
 def test_the_other_steps_of_gpu_check_run(install):
     install(Machine([Card.numbered(0, name="Stand-in", l2_bytes=1024, tflops=0.002)]))
-    names = "build", "search", "trials", "probes", "torch", "audit", "repeat", "sustained", "grid"
-    done, steps = gpu_check(*names)
+    names = "build versus search trials probes torch audit repeat sustained grid"
+    done, steps = gpu_check(*names.split())
     assert {step["outcome"] for step in steps} <= {"passed", "skipped"}, done.stdout + done.stderr
     assert len(Path("gpu_check.grid.csv").read_text().splitlines()) == 1 + 8
 

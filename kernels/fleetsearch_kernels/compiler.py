@@ -4,13 +4,16 @@
 """
 
 import gc
+import inspect
 import os
 import pickle
 import pkgutil
 import re
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from fleetsearch_kernels import toolchain
 from fleetsearch_kernels.build import Build, Kernel, capability_of
@@ -20,14 +23,23 @@ from fleetsearch_kernels.toolchain import BuildError
 
 def to_ptx(kernel: Kernel, arch: str) -> str:
     function = pkgutil.resolve_name(kernel.factory)(*kernel.parameters)
-    kinds = REGISTER | {"T": TENSOR_MAP}
     code, _ = cuda.compile_ptx(
         function,
-        types.void(*[kinds[letter] for letter in kernel.signature]),
+        types.void(*_argument_types(function, kernel.signature)),
         cc=(*capability_of(arch), "a") if arch.endswith("a") else capability_of(arch),
         launch_bounds=(kernel.threads, kernel.blocks_per_sm),
     )
     return str(code.replace(re.findall(r"\.entry (\w+)", code)[0], kernel.name))
+
+
+def _argument_types(function: Callable[..., None], signature: str) -> Iterator[Any]:
+    """An argument that is annotated as a NamedTuple takes one letter for each field."""
+    kinds = ((REGISTER | {"T": TENSOR_MAP})[letter] for letter in signature)
+    for argument in inspect.signature(function).parameters.values():
+        if fields := getattr(argument.annotation, "_fields", None):
+            yield types.BaseTuple.from_types([next(kinds) for _ in fields], argument.annotation)
+        else:
+            yield next(kinds)
 
 
 def assemble(code: str, draft: Build) -> None:

@@ -13,6 +13,7 @@ from fleetsearch_kernels.matrix import DeviceMatrix
 Launch = Callable[[Any], None]  # enqueues its work on the stream that it is given
 
 SWIZZLE_BYTES = 128
+_EARLY_IN_GRAPHS = 12030  # the first driver whose graphs can hold a programmatic dependency
 _ARGUMENTS = {
     "r": ctypes.c_int32,
     "l": ctypes.c_int64,
@@ -20,7 +21,8 @@ _ARGUMENTS = {
     "d": ctypes.c_double,
     "T": None,
 }
-# TMA only moves bits, so one type of each width serves all.
+_TF32 = cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+# Otherwise TMA only moves bits, so one type of each width serves all.
 _ELEMENTS = {
     1: cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT8,
     2: cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,
@@ -64,8 +66,11 @@ class Function:
         config = self._config((1024 * self.kernel.cluster,))
         return int(call(cu.cuOccupancyMaxActiveClusters, self.handle, config))
 
-    def bind(self, grid: int | tuple[int, ...], *args: Any) -> Launch:
-        """Fix the grid, in blocks, and the arguments, which follow the kernel's signature."""
+    def bind(self, grid: int | tuple[int, ...], *args: Any, early: bool = True) -> Launch:
+        """Fix the grid, in blocks, and the arguments, which follow the kernel's signature.
+
+        With `early`, a kernel that is written for it may start while the one before it ends.
+        """
         kinds = tuple(_ARGUMENTS[letter] for letter in self.kernel.signature)
         for letter, value in zip(self.kernel.signature, args, strict=True):
             if letter == "r" and not -(2**31) <= value < 2**32:
@@ -75,11 +80,11 @@ class Function:
             for letter, value in zip(self.kernel.signature, args, strict=True)
         )
         config = self._config(grid if isinstance(grid, tuple) else (grid,))
-        if self.kernel.early_start:
-            early = cu.CUlaunchAttribute()
-            early.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            early.value.programmaticStreamSerializationAllowed = 1
-            config.attrs, config.numAttrs = [early], 1
+        if early and self.kernel.early_start and call(cu.cuDriverGetVersion) >= _EARLY_IN_GRAPHS:
+            flag = cu.CUlaunchAttribute()
+            flag.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            flag.value.programmaticStreamSerializationAllowed = 1
+            config.attrs, config.numAttrs = [flag], 1
 
         def launch(stream: Any) -> None:
             config.hStream = stream
@@ -99,14 +104,17 @@ class TensorMap(ctypes.Structure):
     _fields_ = (("opaque", ctypes.c_uint64 * 16),)
 
 
-def tensor_map(matrix: DeviceMatrix, box_rows: int) -> TensorMap:
-    """Describe a matrix to TMA, in swizzled boxes 128 bytes wide. Outside it, loads give zeros."""
+def tensor_map(matrix: DeviceMatrix, box_rows: int, *, to_tf32: bool = False) -> TensorMap:
+    """Describe a matrix to TMA, in swizzled boxes 128 bytes wide. Outside it, loads give zeros.
+
+    With `to_tf32`, loads round to the nearest tf32.
+    """
     # Through ctypes: the map must be 64-byte aligned, which cuda.bindings does not ensure.
     room = ctypes.create_string_buffer(256)
     encoded = TensorMap.from_buffer(room, -ctypes.addressof(room) % 128)
     status = _library().cuTensorMapEncodeTiled(
         ctypes.byref(encoded),
-        int(_ELEMENTS[matrix.element.itemsize]),
+        int(_TF32 if to_tf32 else _ELEMENTS[matrix.element.itemsize]),
         2,
         ctypes.c_void_p(matrix.address),
         (ctypes.c_uint64 * 2)(matrix.columns, matrix.rows),

@@ -136,7 +136,7 @@ class Block:
 
     @property
     def alive(self) -> bool:
-        return any(warp.paths for warp in self.warps)
+        return any(warp.live is not None for warp in self.warps)
 
 
 class Cluster:

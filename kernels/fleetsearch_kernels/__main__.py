@@ -1,0 +1,38 @@
+"""Write every cubin for one architecture. This needs no GPU.
+
+A machine whose FLEETSEARCH_CUBINS names the folder runs them without compiling.
+"""
+
+import argparse
+import shutil
+from pathlib import Path
+
+from fleetsearch_kernels import operands, probes, timing
+from fleetsearch_kernels.build import arch_of, build_all, capability_of
+from fleetsearch_kernels.gemm import catalog
+from fleetsearch_kernels.toolchain import BuildError
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m fleetsearch_kernels", description=__doc__)
+    parser.add_argument("--arch", required=True, help="for example sm_80 or sm_90a")
+    parser.add_argument("--out", required=True, type=Path, help="the folder to write")
+    args = parser.parse_args()
+    try:
+        capability = capability_of(args.arch)
+        args.out.mkdir(parents=True, exist_ok=True)
+    except (ValueError, OSError) as error:
+        parser.exit(2, f"{error}\n")
+    kernels = [*catalog.kernels(capability), *operands.KERNELS, *probes.KERNELS, *timing.KERNELS]
+    try:
+        for build in build_all(kernels, arch_of(capability)):
+            if not args.out.samefile(build.cubin.parent):
+                for file in build.ptx, build.log, build.cubin:
+                    shutil.copy(file, args.out)
+    except (BuildError, OSError) as error:
+        parser.exit(1, f"{error}\n")
+    print(f"{len(kernels)} cubins for {arch_of(capability)} in {args.out}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+"""The records that the kernels take as arguments, and how a product is cut into pieces."""
+
+from typing import NamedTuple
+
+OPERANDS, OUTPUT, SCHEDULE = "lrlrr", "lrlrr", "rrrrrrr"  # their letters in a signature
+
+
+class Operands(NamedTuple):
+    a: int
+    a_pitch_bytes: int
+    b: int
+    b_pitch_bytes: int
+    depth_bytes: int
+
+
+class Output(NamedTuple):
+    c: int
+    pitch_bytes: int
+    partials: int  # a row-major tile of accumulators for each block of each split piece
+    rows: int
+    columns: int
+
+
+class Schedule(NamedTuple):
+    """Pieces of work, each done by one cluster. Here a tile is all of a cluster's tiles together.
+
+    The first `whole` pieces are whole tiles. Each other tile is split along K into `splits`
+    pieces, whose sums a second kernel adds in a fixed order, so that results repeat bit for bit.
+    """
+
+    tiles_m: int
+    tiles_n: int
+    steps: int  # along K
+    band: int  # rows of tiles that are walked together, so that a wave shares operands in L2
+    whole: int
+    splits: int
+    pieces: int
+
+    @classmethod
+    def of(
+        cls, tiles_m: int, tiles_n: int, steps: int, *, band: int, splits: int, at_once: int
+    ) -> "Schedule":
+        """Split the tiles that are left over after whole waves of `at_once`."""
+        tiles, splits = tiles_m * tiles_n, min(splits, steps)
+        rest = tiles % at_once if splits > 1 else 0
+        whole, band = tiles - rest, min(band, tiles_m)
+        return cls(
+            tiles_m, tiles_n, steps, band, whole, splits if rest else 1, whole + rest * splits
+        )
+
+    @property
+    def split_tiles(self) -> int:
+        return self.tiles_m * self.tiles_n - self.whole

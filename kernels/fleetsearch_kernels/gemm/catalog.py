@@ -1,0 +1,125 @@
+"""Which families run where, and the variants that each offers.
+
+A variant's speed is that of its inner loop, relative to its family's best. The speeds are
+estimates from the shared-memory and L2 traffic of each tile; `scripts/bench/kernels.py` measures
+them.
+"""
+
+from dataclasses import replace
+
+from fleetsearch_kernels.build import Kernel
+from fleetsearch_kernels.dtypes import DTYPES
+from fleetsearch_kernels.gemm.variants import (
+    HOPPER_SHARED_BYTES,
+    Fma,
+    Mma,
+    Variant,
+    Wgmma,
+    reduce_kernel,
+)
+
+Capability = tuple[int, int]
+
+HOPPER = (9, 0)
+# Fastest first. For each type, the first compute capability that has the instructions.
+FAMILIES: dict[str, dict[str, Capability]] = {
+    "wgmma": dict.fromkeys(("bf16", "fp16", "fp8", "int8", "tf32"), HOPPER),
+    "mma": dict.fromkeys(("bf16", "fp16", "int8", "tf32", "fp64"), (8, 0)) | {"fp8": (8, 9)},
+    "fma": dict.fromkeys(("fp32", "fp64", "fp16"), (0, 0)),
+}
+
+
+def families(dtype: str, capability: Capability) -> list[str]:
+    """Those that can multiply this type on this device, fastest first."""
+    return [
+        family
+        for family, first in FAMILIES.items()
+        if dtype in first and first[dtype] <= capability
+        if family != "wgmma" or capability == HOPPER
+    ]
+
+
+def shared_limit_bytes(capability: Capability) -> int:
+    """The most shared memory that a block may have. An unknown device gets the least of its age."""
+    kib = {(8, 0): 163, (8, 7): 163, HOPPER: 227, (10, 0): 227, (10, 3): 227}
+    return 1024 * kib.get(capability, 99 if capability >= (8, 0) else 48)
+
+
+def variants(family: str, dtype: str, capability: Capability) -> dict[Variant, float]:
+    """The variants that a product chooses among, with their speeds."""
+    if family == "wgmma":
+        return _wgmma(dtype)
+    return _mma(dtype, capability) if family == "mma" else _fma(dtype)
+
+
+def wgmma(dtype: str, m: int, n: int, cluster: int = 1) -> Wgmma:
+    """The variant with as many stages as fit, which holds its tile back if it has the registers."""
+    staged = DTYPES[dtype].output.itemsize == 2
+    sums = n // 2 * (2 if dtype == "fp8" else 1)
+    hold = staged and sums + n // 4 <= (200 if m <= 128 else 120)
+    candidates = (Wgmma(dtype, m, n, stages, cluster, hold) for stages in range(12, 1, -1))
+    return next(
+        each
+        for each in candidates
+        if each.kernel.shared_bytes <= HOPPER_SHARED_BYTES
+        if not staged or each.boxes >= min(2, n // 64)
+    )
+
+
+def _wgmma(dtype: str) -> dict[Variant, float]:
+    speeds = {
+        (128, 256, 2): 1.0,
+        (128, 256, 1): 0.96,
+        (128, 192, 2): 0.97,
+        (128, 128, 2): 0.9,
+        (128, 128, 1): 0.85,
+        (128, 64, 1): 0.65,
+        (64, 128, 1): 0.7,
+        (64, 64, 1): 0.5,
+    }
+    if dtype == "fp8":  # two sets of accumulators leave no room for 256 columns
+        speeds = {tile: speed for tile, speed in speeds.items() if tile[1] < 256}
+        speeds |= {(128, 192, 2): 1.0, (128, 192, 1): 0.95}
+    return {wgmma(dtype, *tile): speed for tile, speed in speeds.items()}
+
+
+def _mma(dtype: str, capability: Capability) -> dict[Variant, float]:
+    roomy = shared_limit_bytes(capability) > 128 * 1024
+    if dtype == "fp64":
+        speeds = {
+            Mma(dtype, 128, 128, 2, 4, stages=4 if roomy else 3): 1.0,
+            Mma(dtype, 64, 64, 2, 2, stages=3, blocks_per_sm=2): 0.9,
+            Mma(dtype, 32, 32, 2, 2, stages=4, blocks_per_sm=4): 0.6,
+        }
+        instruction_m = 16 if capability >= HOPPER else 8
+        return {replace(each, instruction_m=instruction_m): x for each, x in speeds.items()}
+    large = Mma(dtype, 128, 256, 2, 4, stages=3)
+    return {
+        large if roomy else replace(large, stages=4, row_bytes=64): 1.0,
+        Mma(dtype, 128, 128, 2, 2, stages=4 if roomy else 3, row_bytes=64, blocks_per_sm=2): 0.93,
+        Mma(dtype, 64, 128, 2, 2, stages=3 if roomy else 4, blocks_per_sm=2): 0.75,
+        Mma(dtype, 64, 64, 2, 2, stages=4 if roomy else 3, blocks_per_sm=2): 0.6,
+        Mma(dtype, 32, 64, 2, 2, stages=4, blocks_per_sm=2): 0.4,
+    }
+
+
+def _fma(dtype: str) -> dict[Variant, float]:
+    if dtype == "fp64":
+        return {Fma(dtype, 128, 128, 8, 8): 1.0, Fma(dtype, 32, 64, 4, 4, blocks_per_sm=4): 0.8}
+    return {
+        Fma(dtype, 128, 256, 8, 16): 1.0,
+        Fma(dtype, 64, 128, 8, 8, blocks_per_sm=3): 0.88,
+        Fma(dtype, 64, 64, 8, 4, blocks_per_sm=3): 0.7,
+    }
+
+
+def kernels(capability: Capability) -> list[Kernel]:
+    """Every kernel that a product on such a device may use."""
+    every = (
+        kernel
+        for dtype in DTYPES
+        for family in families(dtype, capability)
+        for variant in variants(family, dtype, capability)
+        for kernel in (variant.kernel, reduce_kernel(variant))
+    )
+    return list(dict.fromkeys(every))

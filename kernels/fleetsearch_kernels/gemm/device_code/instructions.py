@@ -1,0 +1,96 @@
+"""Single instructions, each named after its entry in the PTX manual."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fleetsearch_kernels.ptx import ptx
+
+# For each number type: its name in PTX, and the letter of the register that holds it.
+_PTX_TYPES = {
+    "bfloat16": ("bf16", "h"),
+    "float16": ("f16", "h"),
+    "float8_e4m3fn": ("e4m3", "h"),
+    "int8": ("s8", "h"),
+    "int32": ("s32", "r"),
+    "float32": ("f32", "f"),
+    "float64": ("f64", "d"),
+}
+
+
+def type_name(element: np.dtype) -> str:
+    return _PTX_TYPES[element.name][0]
+
+
+def letter(element: np.dtype) -> str:
+    return _PTX_TYPES[element.name][1]
+
+
+def vector(numbers: Iterable[int]) -> str:
+    """Operands in braces."""
+    return "{" + ", ".join(f"${number}" for number in numbers) + "}"
+
+
+def block(lines: Iterable[str]) -> str:
+    """Instructions in a scope of their own, so that they may declare registers."""
+    return "{\n" + "".join(f"{line};\n" for line in lines) + "}"
+
+
+def zeros(element: np.dtype, count: int) -> Any:
+    lines = [f"mov.b{8 * element.itemsize} ${i}, 0" for i in range(count)]
+    return ptx(block(lines), letter(element) * count, pure=True)
+
+
+# Python's // and % would add fix-ups for signs and for zero, in 64 bits.
+divide = ptx("div.u32 $0, $1, $2;", "r", "rr")
+from_lane0 = ptx("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", "r", "r")
+elect_one = ptx("{ .reg .pred p; elect.sync _|p, -1; selp.b32 $0, 1, 0, p; }", "r")
+
+warp_sync = ptx("bar.warp.sync -1;")
+block_sync = ptx("bar.sync 0;")
+cluster_arrive = ptx("barrier.cluster.arrive.relaxed;")
+cluster_wait = ptx("barrier.cluster.wait;")
+mapa = ptx("mapa.shared::cluster.u32 $0, $1, $2;", "r", "rr")
+wait_for_previous_kernel = ptx("griddepcontrol.wait;")
+let_next_kernel_start = ptx("griddepcontrol.launch_dependents;")
+
+mbarrier_init = ptx("mbarrier.init.shared::cta.b64 [$0], $1;", "", "rr")
+mbarrier_init_fence = ptx("fence.mbarrier_init.release.cluster;")
+mbarrier_expect = ptx("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", "", "rr")
+mbarrier_arrive = ptx("mbarrier.arrive.shared::cluster.b64 _, [$0];", "", "r")
+mbarrier_wait = ptx(
+    "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [$0], $1; @!p bra again; }",
+    "",
+    "rr",
+)
+
+_TMA_LOAD = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+prefetch_tensor_map = ptx("prefetch.tensormap [$0];", "", "l")
+tma_load = ptx(_TMA_LOAD + " [$0], [$1, {$2, $3}], [$4];", "", "rlrrr")
+tma_multicast = ptx(_TMA_LOAD + ".multicast::cluster [$0], [$1, {$2, $3}], [$4], $5;", "", "rlrrrh")
+tma_store = ptx(
+    "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [$0, {$1, $2}], [$3];", "", "lrrr"
+)
+tma_store_commit = ptx("cp.async.bulk.commit_group;")
+async_proxy_fence = ptx("fence.proxy.async.shared::cta;")
+stmatrix = ptx("stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], {$1, $2, $3, $4};", "", "rrrrr")
+cp_async_commit = ptx("cp.async.commit_group;")
+
+
+def tma_store_wait(pending: int) -> Any:
+    """Until all but `pending` stores have read their shared memory."""
+    return ptx(f"cp.async.bulk.wait_group.read {pending};")
+
+
+def cp_async_wait(pending: int) -> Any:
+    return ptx(f"cp.async.wait_group {pending};")
+
+
+def wgmma_wait(pending: int, registers: str) -> Any:
+    """Takes and returns the accumulators, so that no read of them moves above the wait."""
+    return ptx(f"wgmma.wait_group.sync.aligned {pending};", registers, tied=True)
+
+
+def setmaxnreg(direction: str, count: int) -> Any:
+    return ptx(f"setmaxnreg.{direction}.sync.aligned.u32 {count};")

@@ -24,20 +24,24 @@ class Weight(NamedTuple):
     sd: float
 
 
+# Most are rounded from what scripts/bench/sampler_fit.py prints. The rest, which its tables do not
+# exercise, are estimates. "Scalar" is for fp32 and fp64, which draw less power and load less.
 WEIGHTS = {
     "level": Weight(-0.17, 0.4),
     "tile fill": Weight(0.85, 0.19),
-    "wave fill": Weight(0.6, 0.17),
-    "own wave fill": Weight(0.9, 0.2),
-    "found tile": Weight(0.6, 0.25),
     "tile speed": Weight(0, 0.035),
-    "one tile's fill": Weight(0.024, 0.09),
-    "any tile's fill": Weight(0.1, 0.19),
-    "split k": Weight(0.27, 0.17),
-    "deep": Weight(0.03, 0.04),
     "few blocks": Weight(0, 0.14),
     "few blocks, no waves": Weight(0.5, 0.4),
+    "own wave fill": Weight(0.9, 0.2),
+    "wave fill": Weight(0.6, 0.17),
+    "common tile": Weight(0.024, 0.09),
+    "rare tile": Weight(0, 0.45),
+    "best rare tile": Weight(0.1, 0.19),
+    "found tile": Weight(0.6, 0.25),
+    "split k": Weight(0.27, 0.17),
+    "deep": Weight(0.03, 0.04),
     "depth": Weight(0.75, 0.4),
+    "priced depth": Weight(0.1, 0.4),
     "launch": Weight(0.5, 0.3),
     "roofline": Weight(0.5, 0.25),
     "throttle": Weight(0.033, 0.017),
@@ -56,7 +60,7 @@ WEIGHTS = {
 }
 LAUNCH_S = 4e-6
 # Hopper's and later libraries build tiles of almost any side, and so fill waves more often.
-FLEXIBLE_TILES = tuple(
+RARE_TILES = tuple(
     waves.Tile(m, n, speed=speed)
     for short, long, speed in [
         (128, 160, 0.93),
@@ -88,7 +92,7 @@ def effects(shapes: Sizes, facts: Facts) -> Effects:
     yield from _alignment(shapes, facts)
 
 
-def log_efficiencies(shapes: Sizes, tiles: tuple[waves.Tile, ...], sm_count: int | None) -> Floats:
+def _log_efficiencies(shapes: Sizes, tiles: tuple[waves.Tile, ...], sm_count: int | None) -> Floats:
     if sm_count:
         return np.log([waves.efficiency(shapes, tile, sm_count) for tile in tiles])
     return np.log([tile.speed * waves.tile_fill(shapes, tile) for tile in tiles])
@@ -96,59 +100,55 @@ def log_efficiencies(shapes: Sizes, tiles: tuple[waves.Tile, ...], sm_count: int
 
 def switch_of_tile(shapes: Sizes, tiles: tuple[waves.Tile, ...], facts: Facts) -> Floats:
     """For each tile, the change in log rate if it were used in place of the expected ones."""
-    expected = log_efficiencies(shapes, facts.tiling, facts.sm_count).max(axis=0)
-    return np.maximum(log_efficiencies(shapes, tiles, facts.sm_count) - expected, -0.25)
+    expected = _log_efficiencies(shapes, facts.tiling, facts.sm_count).max(axis=0)
+    return np.maximum(_log_efficiencies(shapes, tiles, facts.sm_count) - expected, -0.25)
 
 
 def _tiling(shapes: Sizes, facts: Facts) -> Effects:
-    fill = log_efficiencies(shapes, facts.tiling, None).max(axis=0)
-    each = log_efficiencies(shapes, facts.tiling, facts.sm_count)
+    area = shapes[:, :2].prod(axis=1, dtype=np.float64)
+    fill = _log_efficiencies(shapes, facts.tiling, None).max(axis=0)
+    each = _log_efficiencies(shapes, facts.tiling, facts.sm_count)
     best = each.max(axis=0)
     yield "tile fill", fill
-    if facts.tiles:
-        yield "own wave fill", best - fill
-    else:
-        yield "wave fill", best - fill
-        deep = 1 / (1 + 2 * np.sqrt(shapes[:, :2].prod(axis=1, dtype=np.float64)) / shapes[:, 2])
-        yield "split k", deep * (fill - best)
-        yield "deep", deep
-    if facts.found_tile:
-        yield "found tile", switch_of_tile(shapes, (facts.found_tile,), facts)[0]
-    chosen = np.exp((each - best) / 0.02)
+    chosen = np.exp((each - best) / 0.02)  # a tile's speed matters where it is, or nearly is, used
     for share in chosen / chosen.sum(axis=0):
         yield "tile speed", share
-    if not facts.tiles:
-        for tile, own in zip(facts.tiling, each, strict=True):
-            yield "one tile's fill", np.maximum(own - np.log(tile.speed), -0.3)
-        yield (
-            "any tile's fill",
-            np.maximum(
-                log_efficiencies(shapes, FLEXIBLE_TILES, facts.sm_count).max(axis=0) - best, 0
-            ),
-        )
-    area = shapes[:, :2].prod(axis=1, dtype=np.float64)
-    yield (
-        "few blocks" if facts.sm_count else "few blocks, no waves",
-        -np.log1p(_busy_area(facts) / area),
-    )
+    units = facts.sm_count or min(128, 24 * (facts.flops / 1e12) ** 0.5)
+    name = "few blocks" if facts.sm_count else "few blocks, no waves"
+    yield name, -np.log1p(units * 128 * 64 / area)
+    if facts.tiles:
+        yield "own wave fill", best - fill
+        return
 
-
-def _busy_area(facts: Facts) -> float:
-    return 128 * 64 * (facts.sm_count or min(128, 24 * (facts.flops / 1e12) ** 0.5))
+    # A library's tiles are not known, so each likely one has a say.
+    yield "wave fill", best - fill
+    for tile, own in zip(facts.tiling, each, strict=True):
+        yield "common tile", np.maximum(own - np.log(tile.speed), -0.3)
+    rare = _log_efficiencies(shapes, RARE_TILES, facts.sm_count)
+    yield "best rare tile", np.maximum(rare.max(axis=0) - best, 0)
+    if facts.sm_count:
+        for own in rare:
+            yield "rare tile", np.maximum(own, -0.06)
+    if facts.found_tile:
+        yield "found tile", switch_of_tile(shapes, (facts.found_tile,), facts)[0]
+    # Where K is long beside M and N, a library splits it among blocks to even out the waves.
+    deep = 1 / (1 + 2 * np.sqrt(area) / shapes[:, 2])
+    yield "split k", deep * (fill - best)
+    yield "deep", deep
 
 
 def _timing(shapes: Sizes, facts: Facts) -> Effects:
     ideal_s = ideal_seconds(shapes, facts)
     # Storing C costs as much as this much of K, were none of it hidden behind arithmetic.
     store_k = DTYPES[facts.dtype].output.itemsize * facts.flops / facts.bytes_per_s / 2
-    yield "depth", -np.log1p(12 * store_k**0.5 / shapes[:, 2])
+    priced = any(tile.costs.store for tile in facts.tiles)  # then the wave fill holds most of it
+    yield "priced depth" if priced else "depth", -np.log1p(12 * store_k**0.5 / shapes[:, 2])
     yield "launch", -np.log1p(LAUNCH_S / ideal_s)
-    yield "roofline", -np.log1p((moved_bytes(shapes, facts) / facts.bytes_per_s / ideal_s) ** 3) / 3
-    yield "throttle" if facts.on_tensor_cores else "scalar throttle", -np.log1p(ideal_s / 5e-4)
-    yield (
-        "early throttle" if facts.on_tensor_cores else "scalar early throttle",
-        -np.log((1 + ideal_s / 1e-4) / (1 + ideal_s / 2e-3)),
-    )
+    memory_s = moved_bytes(shapes, facts) / facts.bytes_per_s
+    yield "roofline", -np.log1p((memory_s / ideal_s) ** 3) / 3
+    kind = "" if facts.on_tensor_cores else "scalar "
+    yield kind + "throttle", -np.log1p(ideal_s / 5e-4)
+    yield kind + "early throttle", np.log1p(ideal_s / 2e-3) - np.log1p(ideal_s / 1e-4)
     for side in shapes.T:
         yield "side", np.log(side / 4096)
     yield "oblong", -np.abs(np.log(shapes[:, 0] / shapes[:, 1]))
@@ -157,12 +157,10 @@ def _timing(shapes: Sizes, facts: Facts) -> Effects:
 def _alignment(shapes: Sizes, facts: Facts) -> Effects:
     m, n, k = shapes.T
     width = DTYPES[facts.dtype].operand.itemsize
+    kind = "" if facts.on_tensor_cores else "scalar "
     yield "ragged m", -1.0 * (m % 8 != 0)
-    for row in (n, k):
-        yield (
-            "ragged row" if facts.on_tensor_cores else "scalar ragged row",
-            -1.0 * (row * width % 16 != 0),
-        )
+    for row in (n, k):  # vector loads take 16 bytes, and a cache line is 128
+        yield kind + "ragged row", -1.0 * (row * width % 16 != 0)
         yield "split line", -1.0 * (row * width % 128 != 0)
     for side in (m, n):
         for unit in (64, 128, 256):

@@ -4,7 +4,7 @@ import numpy as np
 
 from fleetsearch.study.samplers.axis import Sizes
 from fleetsearch.study.samplers.effects import Floats
-from fleetsearch.study.samplers.prior import closeness
+from fleetsearch.study.samplers.prior import fade
 
 REACH = 0.35  # of one outcome, in the logarithm of each side
 RECENT = 256  # outcomes that vote when a Hazard is made
@@ -34,7 +34,11 @@ class Hazard:
     def learn(self, shapes: Sizes, outcomes: Floats) -> None:
         """Take in finished trials, each once."""
         failed = np.isinf(outcomes)
-        near = closeness(np.log(shapes[-RECENT:]) / REACH, self._places)
+        places = np.log(shapes[-RECENT:]) / REACH
+        exponents = places @ self._places.T
+        exponents -= 0.5 * (places**2).sum(axis=1, keepdims=True)
+        exponents -= 0.5 * (self._places**2).sum(axis=1)
+        near = fade(exponents)
         self._failed_near += failed[-RECENT:] @ near
         self._worked_near += ~failed[-RECENT:] @ near
         traits = _traits(shapes)

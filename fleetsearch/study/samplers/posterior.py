@@ -1,57 +1,35 @@
 """A Gaussian process on the prior's error, kept up to date over a fixed pool of candidates."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from fleetsearch.study.samplers.effects import Floats
 from fleetsearch.study.samplers.prior import Points, covariance, variance
 
 SCATTER_SD = 0.02  # what no model explains: timing noise, and each shape's own quirk
-MAX_QUIRK_SD = 0.018
+MAX_QUIRK_SD = 0.018  # the part of it that a second measurement would show again
 OUTLIER_SDS = 2.5
 SHORTFALL_DOUBT = 0.2
 
 
-@dataclass(frozen=True)
-class Spread:
-    """How far this device is from the prior, and how noisy."""
+class Fit:
+    """How far the results, best first, are from the prior, and how noisy they are."""
 
-    scale: float = 1.0  # multiplies the prior's covariance
-    scatter: float = SCATTER_SD**2
+    def __init__(self, seen: Points, outcomes: Floats) -> None:
+        self.seen, self.errors = seen, outcomes - seen.mean
+        # The model serves the peak, so results far below it are trusted less.
+        self.distrust = (SHORTFALL_DOUBT * np.maximum(outcomes[:1] - outcomes, 0)) ** 2
+        gram = covariance(seen, seen) + np.diag(self.distrust)
+        strengths, directions = np.linalg.eigh(gram)
 
-    @property
-    def quirk(self) -> float:
-        """The part of the scatter that a second measurement would show again."""
-        return min(0.8 * self.scatter, MAX_QUIRK_SD**2)
-
-
-def distrust(outcomes: Floats) -> Floats:
-    """Extra variance for results below the first, the best. The model serves the peak."""
-    shortfall = np.nan_to_num(outcomes[:1] - outcomes, nan=0)
-    return (SHORTFALL_DOUBT * np.maximum(shortfall, 0)) ** 2
-
-
-def gram_matrix(seen: Points, outcomes: Floats) -> Floats:
-    return covariance(seen, seen) + np.diag(distrust(outcomes))
-
-
-def fit_spread(gram: Floats, errors: Floats) -> Spread:
-    """The most probable spread on a grid, which one eigendecomposition serves throughout."""
-    strengths, directions = np.linalg.eigh(gram)
-    log_scale, log_scatter = np.meshgrid(np.arange(-1, 5, 0.5), np.arange(-2, 6, 0.5))
-    scale, scatter = np.exp(log_scale.ravel()), SCATTER_SD**2 * np.exp(log_scatter.ravel())
-    total = np.outer(scale, np.maximum(strengths, 0)) + scatter[:, None]
-    misfit = (np.log(total) + (errors @ directions) ** 2 / total).sum(axis=1)
-    best = np.argmin(misfit + 2 * log_scale.ravel() ** 2 + 2 * log_scatter.ravel() ** 2)
-    return Spread(float(scale[best]), float(scatter[best]))
-
-
-def whitener(gram: Floats, spread: Spread) -> Floats:
-    """The lower triangular matrix that makes the errors at these points independent."""
-    return np.linalg.inv(
-        np.linalg.cholesky(spread.scale * gram + spread.scatter * np.eye(len(gram)))
-    )
+        # One eigendecomposition prices a whole grid of factors on the prior's covariance.
+        log_scale, log_scatter = np.mgrid[-1:5:0.5, -2:6:0.5].reshape(2, -1)
+        scale, scatter = np.exp(log_scale), SCATTER_SD**2 * np.exp(log_scatter)
+        totals = np.outer(scale, np.maximum(strengths, 0)) + scatter[:, None]
+        misfit = (np.log(totals) + (self.errors @ directions) ** 2 / totals).sum(axis=1)
+        best = np.argmin(misfit + 2 * log_scale**2 + 2 * log_scatter**2)
+        self.scale, self.scatter = float(scale[best]), float(scatter[best])
+        self.quirk = min(0.8 * self.scatter, MAX_QUIRK_SD**2)
+        self.white = (directions / np.sqrt(totals[best])).T  # makes the errors independent
 
 
 def temper(white: Floats, errors: Floats) -> Floats:
@@ -68,31 +46,27 @@ def temper(white: Floats, errors: Floats) -> Floats:
         fill = -np.linalg.solve(precision[np.ix_(unknown, unknown)], pull)
         errors[unknown] = fill @ errors[~unknown]
     sharpness = np.sqrt(precision.diagonal())
-    for _ in range(4):
+    for _ in range(min(4, len(errors))):
         surprise = precision @ errors / sharpness
-        worst = np.argmin(surprise) if len(errors) else None
-        if worst is None or surprise[worst] > -OUTLIER_SDS:
-            break
-        errors[worst] -= (surprise[worst] + OUTLIER_SDS) / sharpness[worst]
+        worst = np.argmin(surprise)
+        if surprise[worst] < -OUTLIER_SDS:
+            errors[worst] -= (surprise[worst] + OUTLIER_SDS) / sharpness[worst]
     return errors
 
 
 class Posterior:
     """A point narrows the variance as soon as it is proposed, and moves the mean once measured."""
 
-    def __init__(
-        self, seen: Points, outcomes: Floats, pool: Points, spread: Spread, room: int
-    ) -> None:
-        self._seen, self._pool, self._spread = seen, pool, spread
-        count = len(seen)
-        self._white = np.zeros((count + room, count + room))
-        self._white[:count, :count] = white = whitener(gram_matrix(seen, outcomes), spread)
+    def __init__(self, fit: Fit, pool: Points, room: int) -> None:
+        self._fit, self._seen, self._pool = fit, fit.seen, pool
+        count = len(fit.seen)
+        self._white = np.pad(fit.white, (0, room))
         self._basis = np.empty((count + room, len(pool)))
-        self._basis[:count] = basis = spread.scale * white @ covariance(seen, pool)
-        self._variance = spread.scale * variance(pool) - np.einsum("ij,ij->j", basis, basis)
+        self._basis[:count] = basis = fit.scale * fit.white @ covariance(fit.seen, pool)
+        self._variance = fit.scale * variance(pool) - np.einsum("ij,ij->j", basis, basis)
 
     def add(self, point: Points) -> None:
-        count, (scale, scatter) = len(self._seen), (self._spread.scale, self._spread.scatter)
+        count, scale, scatter = len(self._seen), self._fit.scale, self._fit.scatter
         white = self._white[:count, :count]
         link = white @ (scale * covariance(point, self._seen)[0])
         sd = np.sqrt(scale * variance(point)[0] + scatter - link @ link)
@@ -104,13 +78,13 @@ class Posterior:
 
     def predict(self, outcomes: Floats) -> tuple[Floats, Floats, Floats]:
         """The pool's means and standard deviations, and the seen points' means."""
-        count, spread = len(self._seen), self._spread
+        count, fit = len(self._seen), self._fit
         white = self._white[:count, :count]
         errors = temper(white, outcomes - self._seen.mean)
         surprises = white @ errors
-        noise = (spread.scatter - spread.quirk) * (surprises @ white)
+        noise = (fit.scatter - fit.quirk) * (surprises @ white)
         return (
             self._pool.mean + surprises @ self._basis[:count],
-            np.sqrt(np.maximum(self._variance, 0) + spread.quirk),
+            np.sqrt(np.maximum(self._variance, 0) + fit.quirk),
             self._seen.mean + errors - noise,
         )

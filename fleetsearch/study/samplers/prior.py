@@ -80,10 +80,15 @@ def describe(shapes: Sizes, facts: Facts) -> Points:
 
 
 def covariance(a: Points, b: Points) -> Floats:
+    """Fastest with the shorter of the two first."""
     total = a.effects @ b.effects.T
-    for sd, reach in BUMPS:
-        columns, lengths = [QUANTITIES.index(name) for name in reach], list(reach.values())
-        total += closeness(a.places[:, columns] / lengths, b.places[:, columns] / lengths, sd**2)
+    heights = np.array([sd**2 for sd, _ in BUMPS])
+    decay = -0.5 * np.array(
+        [[reach.get(x, np.inf) ** -2 for x in QUANTITIES] for _, reach in BUMPS]
+    )
+    places = np.ascontiguousarray(b.places.T)
+    for row, place in zip(total, a.places, strict=True):
+        row += heights @ fade(decay @ (places - place[:, None]) ** 2)
     return total
 
 
@@ -91,10 +96,6 @@ def variance(points: Points) -> Floats:
     return np.einsum("ij,ij->i", points.effects, points.effects) + sum(sd**2 for sd, _ in BUMPS)
 
 
-def closeness(a: Floats, b: Floats, height: float = 1) -> Floats:
-    """height · exp(-distance² / 2) between the rows of `a` and those of `b`."""
-    left = np.column_stack([a, np.log(height) - 0.5 * np.einsum("ij,ij->i", a, a), np.ones(len(a))])
-    right = np.vstack([b.T, np.ones(len(b)), -0.5 * np.einsum("ij,ij->i", b, b)])
-    exponent = left @ right
-    np.maximum(exponent, -40, out=exponent)  # exp is many times slower where it underflows
-    return np.exp(exponent, out=exponent)
+def fade(exponents: Floats) -> Floats:
+    """exp, in place, cut off where it would underflow and so run many times slower."""
+    return np.exp(np.maximum(exponents, -40, out=exponents), out=exponents)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fleetsearch.model import waves
 from fleetsearch.study.samplers.axis import Axes, Sizes
-from fleetsearch.study.samplers.effects import FLEXIBLE_TILES
+from fleetsearch.study.samplers.effects import RARE_TILES
 from fleetsearch.study.samplers.facts import Facts
 
 # Vector widths, tile sides and register blockings that some device or other prefers.
@@ -31,7 +31,7 @@ class Ranges:
         scattered = self.scatter(rng, SCATTERED)
         if not facts.sm_count:
             return scattered
-        tiles = [*(facts.tiles or dict.fromkeys(facts.tiling + FLEXIBLE_TILES))]
+        tiles = [*(facts.tiles or dict.fromkeys(facts.tiling + RARE_TILES))]
         tiles += [facts.found_tile] * 4 if facts.found_tile else []
         for key in itertools.product(tiles, [facts.sm_count]):
             if key not in self._faces:

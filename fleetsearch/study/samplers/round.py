@@ -14,8 +14,9 @@ from fleetsearch.study.samplers.prior import Points, describe
 
 LONGEST_ROUND = 32
 MODELLED_IN_FLIGHT = 128
-COST_POWER = 0.7
-FIRST_COST = 0.01
+COST_POWER = 0.7  # at 1, a slow device spends many short trials to save a few seconds
+# Before any result, in log rate: the worth of an e-fold shorter trial, and of a unit of score.
+FIRST_COST, FIRST_UNIT = 0.01, 0.02
 
 _Z = np.linspace(-8, 8, 321)
 _LOG_GAIN = np.log(
@@ -44,12 +45,13 @@ class Round:
         self._keys = keys(pool.shapes)
         self._taken = among(self._keys, np.sort(keys(history.shapes[:start])))
         self._jitter = 0.002 * rng.standard_normal(len(pool))  # the seed breaks near-ties
-        in_flight = np.flatnonzero(np.isnan(history.outcomes[:start]))
-        self._rows = np.append(belief.rows, in_flight[-MODELLED_IN_FLIGHT:])
-        seen = describe(history.shapes[self._rows], belief.facts)
-        self._posterior = Posterior(
-            seen, history.outcomes[self._rows], pool, belief.spread, LONGEST_ROUND
-        )
+        in_flight = np.flatnonzero(np.isnan(history.outcomes[:start]))[-MODELLED_IN_FLIGHT:]
+        self._rows = np.append(belief.rows, in_flight)
+        self._posterior = Posterior(belief.fit, pool, len(in_flight) + LONGEST_ROUND)
+        if len(in_flight):
+            points = describe(history.shapes[in_flight], belief.facts)
+            for i in range(len(points)):
+                self._posterior.add(points[i : i + 1])
         self._read = start
         self._hazard: Hazard | None = None
         self._judged = np.zeros(start + LONGEST_ROUND, dtype=bool)
@@ -74,7 +76,7 @@ class Round:
         if len(rivals):
             score = log_expected_gain(mean - rivals.max(), sd) - COST_POWER * cost
         else:
-            score = (mean - FIRST_COST * cost) / 0.02
+            score = (mean - FIRST_COST * cost) / FIRST_UNIT
         score -= self._penalty()
         score[self._taken | among(self._keys, np.sort(reserved))] = -np.inf
         return score, mean

@@ -94,8 +94,7 @@ class Search:
             self._survey = Survey(self._space, belief.facts, self._seed)
         points = self._survey.points
         shapes, outcomes = self._history.shapes[:start], self._history.outcomes[:start]
-        seen = describe(shapes[belief.rows], belief.facts)
-        hopes = self._survey.hopes(seen, outcomes[belief.rows], belief.spread)
+        hopes = self._survey.hopes(belief.fit)
         score = hopes / LOTTERY + rng.gumbel(size=len(points)) - points.log_trial_s(hopes)
         if np.isinf(outcomes).any():
             hazard, finished = Hazard(points.shapes), ~np.isnan(outcomes)

@@ -4,8 +4,8 @@ import numpy as np
 
 from fleetsearch.study.samplers.effects import Floats
 from fleetsearch.study.samplers.facts import Facts
-from fleetsearch.study.samplers.posterior import Spread, distrust
-from fleetsearch.study.samplers.prior import Points, describe, shortlist
+from fleetsearch.study.samplers.posterior import Fit
+from fleetsearch.study.samplers.prior import describe, shortlist
 from fleetsearch.study.samplers.spaces import Space
 
 SIZE = 12_288
@@ -19,14 +19,13 @@ class Survey:
         self.facts = facts
         self.points = describe(shortlist(space.survey(facts, rng), facts, rng, SIZE), facts)
 
-    def hopes(self, seen: Points, outcomes: Floats, spread: Spread) -> Floats:
+    def hopes(self, fit: Fit) -> Floats:
         """An optimistic log rate for each shape, from the linear part of the model alone."""
-        noise = SMOOTH_ERROR_SD**2 + spread.scatter / spread.scale + distrust(outcomes)
-        effects = seen.effects.T / noise
-        doubt = np.linalg.inv(np.eye(len(effects)) + effects @ seen.effects)
-        weights = doubt @ effects @ (outcomes - seen.mean)
-        hopes = self.points.mean + self.points.effects @ weights
-        if len(seen):
-            variance = np.einsum("ij,ij->i", self.points.effects @ doubt, self.points.effects)
-            hopes += OPTIMISM * np.sqrt(spread.scale * variance)
-        return hopes
+        if not len(fit.seen):
+            return self.points.mean
+        noise = SMOOTH_ERROR_SD**2 + fit.scatter / fit.scale + fit.distrust
+        weighted, effects = fit.seen.effects.T / noise, self.points.effects
+        doubt = np.linalg.inv(np.eye(len(weighted)) + weighted @ fit.seen.effects)
+        mean = self.points.mean + effects @ (doubt @ weighted @ fit.errors)
+        variance = fit.scale * np.einsum("ij,ij->i", effects @ doubt, effects)
+        return mean + OPTIMISM * np.sqrt(variance)

@@ -5,7 +5,8 @@ import time
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from fleetsearch.backends.base import Backend, Product
+from fleetsearch.backends.base import Backend, Probe, ProbeName, Product
+from fleetsearch.backends.cpu_probes import CpuProbe
 from fleetsearch.backends.host import cpu_device
 from fleetsearch.backends.nvml import local_gpus
 from fleetsearch.model.device import Device
@@ -49,8 +50,10 @@ class CpuBackend(Backend):
         if setup.no_gpu_seen:
             _refuse_unseen_gpu()
         versions = {"numpy": np.__version__}
+        self.threads = 1
         for library in threadpool_info():
             if library["user_api"] == "blas":
+                self.threads = max(self.threads, library["num_threads"])
                 kernels = f" ({library['architecture']})" if "architecture" in library else ""
                 versions.setdefault(
                     "blas", f"{library['internal_api']} {library['version']}{kernels}"
@@ -80,6 +83,9 @@ class CpuBackend(Backend):
             b.reshape(sets, n, k) if layout == "nt" else b.reshape(sets, k, n).mT,
             self.output[:c_size].reshape(sets, m, n),
         )
+
+    def probe(self, name: ProbeName, elements: int) -> Probe:
+        return CpuProbe(name, elements, self.threads)
 
 
 def _refuse_unseen_gpu() -> None:

@@ -69,10 +69,15 @@ def _memory_bound(measurement: Measurement, memory_roof: float) -> str:
     return f"memory-bound: {each:.3g} operations a byte, at {share:.0%} of the bandwidth"
 
 
+def abnormal_throttles(bits: int | None) -> str:
+    found = Throttle((bits or 0) & ABNORMAL_THROTTLE)
+    return ", ".join(str(bit.name).lower().replace("_", " ") for bit in found)
+
+
 def _throttled(measurement: Measurement, device: Device) -> str:
     reading, most = measurement.reading, device.max_clock_mhz
-    if bits := Throttle((reading.throttle or 0) & ABNORMAL_THROTTLE):
-        return ", ".join(str(bit.name).lower().replace("_", " ") for bit in bits)
+    if names := abnormal_throttles(reading.throttle):
+        return names
     idle = (reading.throttle or 0) & Throttle.IDLE  # read after the work had ended
     if not idle and reading.sm_clock_mhz and most and reading.sm_clock_mhz < SLOW_CLOCK * most:
         return f"the clock was {reading.sm_clock_mhz / most:.0%} of its maximum"

@@ -16,6 +16,16 @@ class Transfer:
     share_of_roof: float | None = None
 
 
+@dataclass(frozen=True)
+class Explained:
+    """One shape, placed under the measured roofs."""
+
+    measurement: Measurement
+    intensity: float  # operations a byte
+    roof_tflops: float | None
+    reason: str
+
+
 @dataclass
 class Roofline:
     device: Device
@@ -26,3 +36,5 @@ class Roofline:
     operators: list[Transfer] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     study: str = ""  # the name under which it is stored
+    label: str = ""  # what was measured
+    shapes: list[Explained] = field(default_factory=list)

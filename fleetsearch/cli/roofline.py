@@ -1,0 +1,116 @@
+"""The `roofline` command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from fleetsearch.analysis import roofline as api
+from fleetsearch.cli.options import Json, K, M, N, StorageUrl, with_fleet_options
+from fleetsearch.cli.output import print_json, print_next_steps, print_table
+from fleetsearch.cli.progress import Progress, printable
+from fleetsearch.model.errors import Interrupted, RunError
+from fleetsearch.model.text import known, rate
+from fleetsearch.study.plan import DEFAULT_STORAGE
+
+if TYPE_CHECKING:
+    from fleetsearch.model.roofline_records import Roofline
+
+
+@with_fleet_options
+def roofline(
+    m: M = None,
+    n: N = None,
+    k: K = None,
+    shapes: Annotated[
+        Path | None, Option(help="A table with the columns m, n and k.", metavar="FILE")
+    ] = None,
+    study: Annotated[
+        str | None, Option(help="Explain this stored search's best shapes.", metavar="NAME")
+    ] = None,
+    name: Annotated[str | None, Option("--name", help="Store it under this name.")] = None,
+    storage: StorageUrl = DEFAULT_STORAGE,
+    json: Json = False,
+    **fleet: Any,
+) -> None:
+    """Measure the compute roof for each type and the bandwidths, and explain any given shapes."""
+    try:
+        with Progress() as watcher:
+            found = api.roofline(
+                m=m,
+                n=n,
+                k=k,
+                shapes=shapes,
+                study=study,
+                name=name,
+                storage=storage,
+                watcher=watcher,
+                **fleet,
+            )
+    except (Interrupted, RunError) as error:
+        if error.results:
+            _show(error.results, storage, json)
+        raise
+    _show(found, storage, json)
+
+
+def _show(rooflines: Any, storage: str, json: bool) -> None:
+    if json:
+        print_json({"rooflines": rooflines})
+        return
+    for found in rooflines:
+        print(printable(f"{found.study}: {found.label}"))
+        print(printable(f"Measured on {found.device}"))
+        _print_compute(found)
+        _print_memory(found)
+        _print_shapes(found)
+        for note in found.notes:
+            print(printable(f"Note: {note}"))
+        print_next_steps(found.study, storage)
+
+
+def _print_compute(found: "Roofline") -> None:
+    from dataclasses import replace
+
+    from fleetsearch.model.peaks import datasheet_tflops
+    from fleetsearch.model.records import unit
+
+    rows = []
+    for dtype, best in found.compute.items():
+        peak, gbs = datasheet_tflops(replace(found.device, dtype=dtype)), found.memory_gbs
+        share = known(best.tflops / peak if peak else None, ".1%")
+        ridge = known(best.tflops * 1e3 / gbs if gbs else None, ".1f")
+        rows.append((dtype, best.shape, f"{rate(best.tflops)} {unit(dtype)}", share, ridge))
+    if rows:
+        print("\nCompute roofs (the ridge is in operations a byte)")
+        print_table(("type", "M x N x K", "rate", "of datasheet", "ridge"), rows, left=2)
+
+
+def _print_memory(found: "Roofline") -> None:
+    from fleetsearch.model.peaks import bandwidth_gbs
+
+    if not found.memory_gbs:
+        return
+    quoted = bandwidth_gbs(found.device)
+    share = f" ({found.memory_gbs / quoted:.1%} of the datasheet)" if quoted else ""
+    cache = "L2" if found.device.kind == "gpu" else "cache"
+    in_cache = f"{rate(found.cache_gbs)} GB/s" if found.cache_gbs else "unknown"
+    print(f"\nCopy bandwidth: memory {rate(found.memory_gbs)} GB/s{share}, {cache} {in_cache}")
+    rows = [
+        (o.operator, f"{o.bytes_moved / 1e6:.1f}", rate(o.gbs), known(o.share_of_roof, ".0%"))
+        for o in found.operators
+    ]
+    print_table(("operator", "MB moved", "GB/s", "of roof"), rows)
+
+
+def _print_shapes(found: "Roofline") -> None:
+    from fleetsearch.model.records import unit
+
+    rows = []
+    for each in found.shapes:
+        tflops, roof = each.measurement.tflops, each.roof_tflops
+        share = known(tflops / roof if roof else None, ".0%")
+        rows.append((each.measurement.shape, rate(tflops), share, each.reason))
+    if rows:
+        print(f"\nShapes ({found.device.dtype})")
+        print_table(("M x N x K", unit(found.device.dtype), "of roof", "reason"), rows, left=4)

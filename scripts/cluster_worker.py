@@ -60,6 +60,9 @@ def outlast_head(address: str, group: int) -> None:
 
 
 def end(group: int) -> None:
+    from ray._common.utils import reset_ray_address
+
+    reset_ray_address()  # as `ray stop` does
     os.killpg(group, signal.SIGTERM)
     deadline = time.monotonic() + GRACE_S
     while time.monotonic() < deadline:

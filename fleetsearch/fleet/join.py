@@ -94,7 +94,7 @@ def _connect(address: Address, backend: str | None) -> None:
             str(address),
             runtime_env={"working_dir": code, "env_vars": variables},
             log_to_driver=False,
-            logging_level=logging.ERROR,
+            logging_level=logging.CRITICAL,
         )
     if address.client:
         ray.put(tasks.perform)  # the head unpickles every task, so it needs the libraries too
@@ -108,7 +108,7 @@ def _explain(error: Exception, cluster: Cluster) -> str:
             "RAY_AUTH_TOKEN; if it has none, set RAY_AUTH_MODE=disabled"
         )
     if isinstance(error, ImportError):
-        return f"its head lacks a library ({text}): run `pip install .` in a checkout on every host"
+        return f"its head lacks {error.name or 'a library'}: run `pip install .` in a checkout on every host"
     if theirs := re.search(r"started with:\s+Ray: (\S+)\s+Python: (\S+)", text):
         python = "{}.{}".format(*sys.version_info)
         fix = f"write {python} after cluster_install.sh in cluster.yaml, and run `ray up` again"

@@ -1,7 +1,6 @@
 """The driver's code, gathered for the workers, so that none runs an older copy."""
 
 import shutil
-import site
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ def gathered_code(backend: str | None) -> Iterator[str]:
     """A folder for Ray's `working_dir`, which comes first on every worker's import path."""
     names = set(OWN_PACKAGES)
     if backend and ":" in backend:
-        names |= {backend.partition(":")[0].partition(".")[0], *_loose_modules()}
+        names |= _with_neighbours(backend.partition(":")[0].partition(".")[0])
     with tempfile.TemporaryDirectory(prefix="fleetsearch-code-") as folder:
         for name in names:
             for source in _sources(name):
@@ -42,17 +41,11 @@ def _sources(name: str) -> list[Path]:
     except ValueError:  # it was made at run time
         return []
     places = (spec.submodule_search_locations or [spec.origin]) if spec else []
-    return [Path(place).resolve() for place in places if place and Path(place).exists()]
+    return [Path(place).absolute() for place in places if place and Path(place).exists()]
 
 
-def _loose_modules() -> set[str]:
-    """What has been imported from outside Python's own folders: a backend's neighbours."""
-    roots = [*site.getsitepackages(), site.getusersitepackages(), Path(site.__file__).parent]
-    installed = [Path(root).resolve() for root in roots]
-    return {
-        name
-        for name in list(sys.modules)
-        if name.isidentifier() and not name.startswith("__") and name not in sys.stdlib_module_names
-        for source in _sources(name)
-        if not any(map(source.is_relative_to, installed))
-    }
+def _with_neighbours(name: str) -> set[str]:
+    """The module, and those imported from its folder, unless pip installs libraries there."""
+    folders = {s.parent for s in _sources(name) if not any(s.parent.glob("*.dist-info"))}
+    imported = [each for each in sys.modules if each.isidentifier() and each[:2] != "__"]
+    return {name} | {each for each in imported if any(s.parent in folders for s in _sources(each))}

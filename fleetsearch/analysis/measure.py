@@ -1,16 +1,15 @@
 """`fleetsearch measure`."""
 
-import itertools
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast, get_args
 
 from fleetsearch.fleet.options import FleetOptions, check_backend, check_choice, check_positive
-from fleetsearch.model.axis import Sizes, parse_axis
+from fleetsearch.model.axis import Sizes
 from fleetsearch.model.errors import InputError, Interrupted, RunError
-from fleetsearch.model.shape import Layout, Shape
+from fleetsearch.model.shape import Layout
+from fleetsearch.model.wanted import Shapes, wanted_shapes
 from fleetsearch.study.plan import OBJECTIVES
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ def measure(
     m: Sizes | None = None,
     n: Sizes | None = None,
     k: Sizes | None = None,
-    shapes: str | Path | Iterable[Sequence[int]] | None = None,
+    shapes: Shapes | None = None,
     backend: str | Sequence[str] | None = None,
     layout: str | None = None,
     objective: str = "burst",
@@ -57,7 +56,7 @@ def measure(
     options = FleetOptions(backend=first, **fleet)
     if objective == "sustained" and options.named_backend in ("command", "replay"):
         raise InputError(f"the {options.named_backend} backend cannot measure a sustained rate")
-    wanted = _wanted_shapes({"m": m, "n": n, "k": k}, shapes)
+    wanted = wanted_shapes({"m": m, "n": n, "k": k}, shapes, MAX_SHAPES)
 
     from fleetsearch.analysis.frames import check_output, write_table
     from fleetsearch.analysis.measure_rows import as_frame
@@ -73,7 +72,7 @@ def measure(
     connection, others = Connection(options), [name for name in names if name != first]
     for name in others:
         Connection(replace(options, backend=name, kernel=None))  # for its checks
-    stored = _layout(layout, connection)
+    stored = chosen_layout(layout, connection)
 
     from fleetsearch.study.bench import Bench, self_timed
 
@@ -124,35 +123,8 @@ def _backend_names(backend: str | Sequence[str] | None) -> list[str]:
     return names
 
 
-def _wanted_shapes(
-    sides: dict[str, Sizes | None], shapes: str | Path | Iterable[Sequence[int]] | None
-) -> list[Shape]:
-    given = [parse_axis(name, sizes) for name, sizes in sides.items() if sizes is not None]
-    if len(given) != (3 if shapes is None else 0):
-        raise InputError("give either all of --m, --n and --k, or --shapes FILE")
-    if shapes is None:
-        _check_count(math.prod(map(len, given)))
-        return list(itertools.starmap(Shape, itertools.product(*given)))
-    if isinstance(shapes, str | Path):
-        from fleetsearch.model.tables import read_shapes
-
-        return read_shapes(shapes, MAX_SHAPES)
-    triples = [tuple(each) for each in itertools.islice(shapes, MAX_SHAPES + 1)]
-    _check_count(len(triples))
-    if any(len(each) != 3 for each in triples):
-        raise InputError("each of `shapes` is three sizes: m, n and k")
-    return [
-        Shape(*(parse_axis(name, [size])[0] for name, size in zip("mnk", each, strict=True)))
-        for each in triples
-    ]
-
-
-def _check_count(count: int) -> None:
-    if not 1 <= count <= MAX_SHAPES:
-        raise InputError(f"one run measures 1 to {MAX_SHAPES:,} shapes, not {count:,}")
-
-
-def _layout(asked: str | None, connection: "Connection") -> Layout:
+def chosen_layout(asked: str | None, connection: "Connection") -> Layout:
+    """The layout that was asked for, or a replay table's own; refused if it cannot be had."""
     command = connection.options.command
     if command and "{layout}" not in command and asked not in (None, "nt"):
         raise InputError(f"--layout {asked}: --command has no {{layout}} to tell the program by")

@@ -22,6 +22,17 @@ def print_rows(
 ) -> None:
     for _, group in groupby(rows, key=lambda row: row["model"]):
         _print_model(list(group), abridge)
+    print_trouble(notes, faults)
+
+
+def print_with_reasons(header: Sequence[str], rows: Sequence[Sequence[object]], left: int) -> None:
+    """A table whose rows end in a reason, which is text and so aligned to the left."""
+    width = max(len(str(row[-1])) for row in (["reason"], *rows))
+    padded = [[*row[:-1], str(row[-1]).ljust(width)] for row in rows]
+    print_table([*header, "reason".ljust(width)], padded, left)
+
+
+def print_trouble(notes: Sequence[str], faults: Sequence[str]) -> None:
     if faults:
         print(f"\nFaults ({len(faults)})")
     for fault in faults[:MOST_FAULTS]:
@@ -42,10 +53,9 @@ def _print_model(rows: list[Row], abridge: bool) -> None:
     shown = rows[:MOST_ROWS] if abridge else rows
     header = ["M x N x K", "backend", "card", "ms", first["unit"], "95% interval", "ratio"]
     keep = [i for i in range(len(header)) if len(backends) > 1 or i not in (1, 6)]
-    width = max(len(row["reason"]) for row in shown)  # the last column is text too
-    print_table(
-        [*(header[i] for i in keep), "reason".ljust(width)],
-        [[*map(_cells(row).__getitem__, keep), row["reason"].ljust(width)] for row in shown],
+    print_with_reasons(
+        [header[i] for i in keep],
+        [[*map(_cells(row).__getitem__, keep), row["reason"]] for row in shown],
         left=3 if len(backends) > 1 else 2,
     )
     if len(shown) < len(rows):

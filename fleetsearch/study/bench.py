@@ -68,6 +68,9 @@ class Bench:
         """The model as that backend sees it."""
         return self._others.get((model, str(backend)), self.devices[model])
 
+    def trusted(self, model: str) -> list[Card]:
+        return [card for card in self.fleet.board.in_service(model) if not card.wrong_answers]
+
     def run(self, batches: Sequence[Batch], doing: str) -> None:
         """Fill the batches in as they end, so that an interruption keeps what there is."""
         for batch in batches:
@@ -79,8 +82,8 @@ class Bench:
         alone = [(b, Batch(b.model, (gemm,), 1, "quick")) for b in failed for gemm in b.wanted]
         self._run_trusted([single for _, single in alone], "looking for the products that fail")
         for batch, single in alone:
-            if isinstance(why := single.outcome(single.gemms[0]), str):
-                batch.refused[single.gemms[0]] = why
+            if isinstance(outcome := single.outcome(single.gemms[0]), str):
+                batch.refused[single.gemms[0]] = outcome
         self._run_trusted(failed, doing)
 
     def _run_trusted(self, batches: Sequence[Batch], doing: str) -> list[Batch]:
@@ -96,9 +99,7 @@ class Bench:
             ]
             jobs = []
             for batch in again:
-                if good := [
-                    c for c in self.fleet.board.in_service(batch.model) if not c.wrong_answers
-                ]:
+                if good := self.trusted(batch.model):
                     jobs.append(self._job(batch, good[len(jobs) % len(good)].device.uuid))
         return [batch for batch in batches if batch.failure]
 

@@ -1,0 +1,1 @@
+"""Size advice. Only `adviser` touches the fleet; the rest is pure."""

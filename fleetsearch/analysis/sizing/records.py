@@ -1,0 +1,72 @@
+"""What `advise` returns. Shares are of the time that the listed products take in one step."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fleetsearch.model.shape import Layout, Shape
+
+
+@dataclass(frozen=True)
+class TimedProduct:
+    layer: str
+    direction: str
+    times: int  # in one step
+    shape: Shape
+    layout: Layout
+    seconds: float | None  # of one product
+    tflops: float | None
+    reason: str  # for the rate, or for there being none
+
+
+@dataclass(frozen=True)
+class Change:
+    """Some sizes changed, and all others as they are. Negative figures are losses."""
+
+    sizes: dict[str, int]
+    saved_s: float
+    saved: float  # as a share
+    gain: float  # the part of `saved` that does not come from doing less work
+    interval: tuple[float, float] | None  # 95%, of the gain; None from one sample
+    affected: float  # the share of the products that change
+    work: float  # the relative change in those products' operations
+    parameters: int | None  # the change in their number
+    tflops_before: float  # over the products that change
+    tflops_after: float
+    reason_before: str  # for the rate of the product that gains most
+    reason_after: str
+    stage: str  # only "confirmed" figures are free of the luck that chose them
+
+
+@dataclass
+class SizeAdvice:
+    """On one size, or with the name "together" on several at once."""
+
+    name: str
+    verdict: Literal["change", "keep it", "not assessed"] = "not assessed"
+    why: str = "interrupted"
+    best: Change | None = None  # measured afresh after it was chosen
+    tried: list[Change] = field(default_factory=list)  # the greatest gain first
+    untimed: dict[str, str] = field(default_factory=dict)  # candidates that did not run, and why
+
+
+@dataclass
+class Advice:
+    """For one device model."""
+
+    label: str
+    backend: str
+    dtype: str
+    model: str
+    device_kind: str
+    tolerance: float
+    present: dict[str, int]
+    # What changes are compared with: the present sizes, padded where they could not run.
+    baseline: dict[str, int]
+    padded: dict[str, str] = field(default_factory=dict)  # why, for each size that differs
+    recommended: dict[str, int] = field(default_factory=dict)  # every size, changed or not
+    parameters: int | None = None  # of the linear layers and the embedding, at the baseline
+    step_s: float | None = None
+    products: list[TimedProduct] = field(default_factory=list)
+    sizes: list[SizeAdvice] = field(default_factory=list)  # the greatest confirmed gain first
+    notes: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)

@@ -1,0 +1,106 @@
+"""Advice, as text."""
+
+from fleetsearch.analysis.sizing.records import Advice, Change, SizeAdvice
+from fleetsearch.cli.measure_summary import print_trouble, print_with_reasons
+from fleetsearch.cli.output import print_table
+from fleetsearch.cli.progress import printable
+from fleetsearch.model.records import unit
+from fleetsearch.model.text import rate
+
+MOST_TRIED = 5
+
+
+def print_advice(advice: Advice) -> None:
+    print(printable(advice.label))
+    if advice.products:
+        _print_products(advice)
+    for name, why in advice.padded.items():
+        moved = f"{name} {advice.present[name]} -> {advice.baseline[name]}"
+        print("\n" + printable(f"{moved}, which the figures start from: {why}"))
+    for size in advice.sizes if advice.step_s else ():
+        _print_size(size, advice)
+    if advice.step_s:
+        print(f"\nAdvice: {_conclusion(advice)}")
+    print_trouble(advice.notes, advice.faults)
+
+
+def _conclusion(advice: Advice) -> str:
+    changed = {k: v for k, v in advice.recommended.items() if v != advice.present[k]}
+    parts = [f"change {_moves(changed, advice.present)}"] if changed else []
+    others = [size for size in advice.sizes if size.name in advice.present.keys() - changed.keys()]
+    if kept := [size.name for size in others if size.verdict != "not assessed"]:
+        parts.append(f"keep {', '.join(f'{name} {advice.present[name]}' for name in kept)}")
+    if unknown := [size.name for size in others if size.verdict == "not assessed"]:
+        parts.append(f"{', '.join(unknown)} not assessed")
+    return "; ".join(parts) + "." if parts else "none yet."
+
+
+def _print_products(advice: Advice) -> None:
+    total = f"{rate(advice.step_s * 1e3)} ms" if advice.step_s else "no time"
+    count = f", {advice.parameters:,} parameters" if advice.parameters else ""
+    print(f"\nThe products of one step on one device: {total}{count}")
+    rows = []
+    for each in advice.products:
+        figures = ["-"] * 3
+        if each.seconds and each.tflops and advice.step_s:
+            share = each.times * each.seconds / advice.step_s
+            figures = [rate(each.seconds * 1e3), rate(each.tflops), f"{share:.1%}"]
+        names = each.layer, each.direction, each.shape, each.layout
+        rows.append([*names, each.times, *figures, each.reason])
+    header = ["layer", "pass", "M x N x K", "layout", "times", "ms", unit(advice.dtype), "share"]
+    print_with_reasons(header, rows, left=4)
+
+
+def _print_size(size: SizeAdvice, advice: Advice) -> None:
+    best, now = size.best, advice.baseline.get(size.name)
+    if best and size.verdict == "change":
+        print(f"\n{_moves(best.sizes, advice.baseline)}: change it")
+        for line in _account(best, advice):
+            print(printable(f"  {line}"))
+    else:
+        title = f"{size.name} {now}" if now else "several sizes at once"
+        verdict = size.verdict if now or size.verdict != "keep it" else "no gain"
+        print("\n" + printable(f"{title}: {verdict} ({size.why})"))
+    shown = size.tried[:MOST_TRIED]
+    if best and best not in shown:
+        shown[-1:] = [best]
+    if shown:
+        header = ["size", "stage", "time saved", "gain", "95% interval", "work", "parameters"]
+        rows = [_cells(change, bool(now)) for change in shown]
+        last = None if advice.parameters else -1
+        print_table(header[:last], [row[:last] for row in rows], left=2)
+    if size.tried[MOST_TRIED:] or size.untimed:
+        untimed = f", and {len(size.untimed)} did not run" if size.untimed else ""
+        print(f"  {len(size.tried)} were timed{untimed}; --json lists them")
+
+
+def _account(best: Change, advice: Advice) -> list[str]:
+    lines = [f"saves {rate(best.saved_s * 1e3)} ms, {best.saved:.1%} of the products' time"]
+    if f"{best.saved:.1%}" != f"{best.gain:.1%}":
+        lines[0] += f": {best.gain:.1%} by running faster, and the rest by doing less work"
+    rates = f"{rate(best.tflops_before)} to {rate(best.tflops_after)} {unit(advice.dtype)}"
+    lines.append(f"the products that change go from {rates}")
+    if best.parameters is not None and advice.parameters:
+        lines.append(
+            f"{best.parameters:+,} parameters ({best.parameters / advice.parameters:+.2%})"
+        )
+    return [*lines, f"before: {best.reason_before}", f"after:  {best.reason_after}"]
+
+
+def _cells(change: Change, one_size: bool) -> list[str]:
+    names = (str(size) if one_size else f"{name} {size}" for name, size in change.sizes.items())
+    # Two screening samples give an interval too wide to mean anything.
+    interval = change.interval if change.stage != "screened" else None
+    return [
+        ", ".join(names),
+        change.stage,
+        f"{change.saved:.1%}",
+        f"{change.gain:.1%}",
+        f"{interval[0]:.1%} to {interval[1]:.1%}" if interval else "-",
+        f"{change.work:+.1%}",
+        f"{change.parameters or 0:+,}",
+    ]
+
+
+def _moves(sizes: dict[str, int], before: dict[str, int]) -> str:
+    return ", ".join(f"{name} {before[name]} -> {size}" for name, size in sizes.items())

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from fleetsearch.analysis.verdicts.evidence import Evidence, Round, Standards, grouped
 from fleetsearch.analysis.verdicts.judge import in_doubt, judge
+from fleetsearch.backends.registry import CUDA_BACKENDS, backend_class
 from fleetsearch.fleet.jobs import Job
 from fleetsearch.model.audit_records import Audit
 from fleetsearch.model.device import Device
@@ -45,20 +46,20 @@ class Rounds:
             self.shapes[model] = list(choose(usual))
             self._copy_elements[model] = streaming_bytes(usual) // COPY_BYTES
         try:
-            self._all_rounds(self.fleet.setup.backend in ("command", "replay"))
+            self._all_rounds()
         except BaseException as error:
             for card in self._active():
                 card.unfinished = str(error) or "the audit was interrupted"
             raise
 
-    def _all_rounds(self, self_timed: bool) -> None:
-        round_s = 0.0
-        if not self_timed:
+    def _all_rounds(self) -> None:
+        round_s, backend = 0.0, self.fleet.setup.backend
+        if backend in (*CUDA_BACKENDS, "torch") or not backend_class(backend).self_timed:
             self.load_s = self.asked_s or LOAD_S
             round_s = self.load_s / (1 + ROUNDS)
             self._load("warming up", round_s)
         # A program keeps no load up, so a burn-in runs it again and again.
-        until = time.monotonic() + (self.asked_s or 0) * (self.fleet.setup.backend == "command")
+        until = time.monotonic() + (self.asked_s or 0) * (backend == "command")
         number = 0
         while number < ROUNDS or (self._active() and time.monotonic() < until):
             number += 1
@@ -147,6 +148,9 @@ class Rounds:
     def verdicts(self) -> Audit:
         audit = judge(self.evidence(), self.standards, self.fleet.missing_hosts)
         audit.findings += self._notes
+        before_s = self.standards.baseline.load_s if self.standards.baseline else None
+        if before_s and (self.load_s or 0) > 2 * before_s:
+            audit.findings.append(f"The baseline ran for only {before_s:g} s, on cooler cards")
         audit.shapes, audit.load_s = self.shapes, self.load_s
         audit.backend = self.fleet.setup.backend
         return audit

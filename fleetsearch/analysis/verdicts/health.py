@@ -1,5 +1,6 @@
 """Health: what the sensors said during the load."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import median_high
 
@@ -46,7 +47,11 @@ def emergencies(card: Evidence) -> int:
 def health(cards: Sequence[Evidence]) -> Iterator[Reason]:
     """For like cards. What shows a broken card ends its job, and is judged with the faults."""
     usual_sms = median_high(card.device.sm_count or 0 for card in cards)
+    versions = Counter(tuple(card.device.versions.items()) for card in cards)
+    usual = dict(versions.most_common(1)[0][0])
     for card in cards:
+        if odd := [f"{n} {v}" for n, v in card.device.versions.items() if usual.get(n, v) != v]:
+            yield Reason(card, "pass", f"unlike most like cards, it runs {', '.join(odd)}")
         if card.loads:
             yield from _counters(card)
             yield from _clocks(card)

@@ -49,13 +49,17 @@ def _faults(card: Evidence, cards: Sequence[Evidence]) -> Iterator[Reason]:
     first = (hangs or faults)[0]
     what = f"{'it hung' if hangs else first.fault.kind} at {first.shape or 'start-up or the copy'}"
     text = f"{what}: {first.fault.message}" + f" ({len(faults)} faults)" * (len(faults) > 1)
-    if len(faults) == 1 and card.measured:
-        # A worker can be killed from outside, so once is no proof. But a hang never passes.
-        yield Reason(card, "untested" if hangs else "warn", f"{text}, and not on the retry")
-    elif len(faults) > 1 and _others_manage(card, first, cards):
-        yield Reason(card, "fail", text)
+    # A worker can be killed from outside, so its death proves nothing about the card.
+    own = [each for each in faults if each.fault.kind != FaultKind.LOST_WORKER]
+    if len(own) > 1 or (own and card.card.state == CardState.QUARANTINED):
+        if _others_manage(card, first, cards):
+            yield Reason(card, "fail", text)
+        else:
+            yield Reason(card, "untested", f"{text}; no like card beside it did better")
+    elif card.measured:
+        yield Reason(card, "untested" if hangs else "warn", f"{text}, but not on the retry")
     else:
-        yield Reason(card, "untested", f"{text}; no like card beside it shows that this can work")
+        yield Reason(card, "untested", text)
 
 
 def _others_manage(card: Evidence, incident: Incident, cards: Sequence[Evidence]) -> bool:

@@ -1,6 +1,7 @@
 """Measurements as rows, and tables as CSV, JSON or Parquet files."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,7 +53,7 @@ def measurement_row(measurement: Measurement, device: Device) -> dict[str, Any]:
         "temperature_c": reading.temperature_c,
         "kernel": measurement.kernel,
         "checked": measurement.checked,
-        "flags": "; ".join(flags(measurement, device)),
+        "flags": "; ".join(flags(measurement, replace(device, dtype=measurement.dtype))),
     }
 
 
@@ -74,17 +75,19 @@ def write_table(frame: "DataFrame", path: str | Path) -> None:
     with replacing(path) as draft:
         match Path(path).suffix.lower():
             case ".csv":
-                frame.map(_as_text).astype(_numeric_types(frame)).to_csv(draft, index=False)
+                draft.write_text(csv_text(frame), "utf-8", "replace")
             case ".json":  # `to_json` keeps 15 decimal places, which rounds a short time
                 draft.write_bytes(msgspec.json.encode(frame.to_dict("records")) + b"\n")
             case _:
                 frame.to_parquet(draft, index=False)
 
 
+def csv_text(frame: "DataFrame") -> str:
+    """With an apostrophe before any text that a spreadsheet would run as a formula."""
+    texts = frame.select_dtypes(exclude=["number", "bool"])
+    guarded = frame.assign(**{name: cells.map(_as_text) for name, cells in texts.items()})
+    return guarded.to_csv(index=False, lineterminator="\n")
+
+
 def _as_text(cell: object) -> object:
     return _FORMULA.sub(r"\1'", cell.replace("\r", " ")) if isinstance(cell, str) else cell
-
-
-def _numeric_types(frame: "DataFrame") -> dict[str, Any]:
-    """`map` turns whole numbers with gaps into floats."""
-    return dict(frame.select_dtypes("number").dtypes)

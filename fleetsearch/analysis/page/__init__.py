@@ -1,0 +1,1 @@
+"""The report: its templates, its plots, and what they show."""

@@ -1,0 +1,45 @@
+"""The `export` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from fleetsearch.cli.options import Json, StorageUrl
+from fleetsearch.cli.progress import printable
+from fleetsearch.cli.report import StoredStudy
+from fleetsearch.study.plan import DEFAULT_STORAGE
+
+
+def export(
+    study: StoredStudy = None,
+    storage: StorageUrl = DEFAULT_STORAGE,
+    out: Annotated[
+        Path | None,
+        Option(help="A .csv, .json or .parquet file.  [default: print CSV]", metavar="FILE"),
+    ] = None,
+    rows: Annotated[
+        str | None,
+        Option(
+            help="trials or faults; a search's headline; an audit's cards; a roofline's compute "
+            "or transfers.  [default: trials, cards or compute]",
+            metavar="WHAT",
+        ),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Write a stored study as a table. Needs no GPU."""
+    from fleetsearch.analysis import export as api
+    from fleetsearch.analysis.frames import csv_text
+    from fleetsearch.cli.output import print_json
+    from fleetsearch.study.storage import load_study
+
+    found = load_study(study, storage)
+    frame = api.export(found, out=out, rows=rows)
+    if json:
+        about = {"study": found.name, "label": found.info.label, "out": out and str(out)}
+        print_json(about | {"rows": frame.to_dict("records")})
+    elif out:
+        print(printable(f"Wrote {out}: {len(frame)} rows of {found.name} ({found.info.label})"))
+    else:
+        print(csv_text(frame), end="")

@@ -49,7 +49,7 @@ def may_run(card: str, failures: Sequence[Failure], cards: Collection[str]) -> b
 def wrong_everywhere(failures: Sequence[Failure]) -> bool:
     """Whether a failing shape's wrong answers were its own, and say nothing against a card."""
     wrong = [f for f in failures if f.incident.fault.kind == FaultKind.WRONG_ANSWER]
-    return sum(bool(failure.card_healthy) for failure in wrong) >= 2
+    return len({failure.incident.card for failure in wrong if failure.card_healthy}) >= 2
 
 
 class Strikes:

@@ -100,6 +100,8 @@ class Board:
             if job.done:
                 continue
             verdict = blame.judge(job.failures, self._candidates(job))
+            if verdict == Verdict.SHAPE and job.card and len(self.in_service(job.model)) > 1:
+                verdict = Verdict.GAVE_UP  # one card of several cannot convict a shape
             if verdict is None or (verdict == Verdict.NO_CARD and cards_may_come):
                 self._retries.append(job)
             elif verdict == Verdict.OPEN:

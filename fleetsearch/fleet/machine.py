@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 
 from fleetsearch.backends.cpu import CPU_DTYPES
 from fleetsearch.backends.nvml import LocalGpu, local_gpus
@@ -35,6 +36,8 @@ def inspect_machine(options: FleetOptions, gpu_backend: str) -> Machine:
         raise InputError("--devices: this machine has no NVIDIA GPU")
     if backend == "cpu" and options.dtype not in (None, *CPU_DTYPES):
         raise InputError(f"the cpu backend has no {options.dtype}: use --dtype fp32 or fp64")
+    if backend == "torch" and not find_spec("torch"):
+        raise InputError('the torch backend needs torch: pip install ".[torch]"')
     if options.command and "{" not in (program := shlex.split(options.command)[0]):
         _require_program("command", program)
     if options.reset_command:

@@ -47,13 +47,9 @@ T = TypeVar("T")
 Steps = Generator[Wait, Any, T]
 
 
-def _call(function: Callable[..., Any], *args: Any) -> Any:
-    return function(*args)
-
-
 def remote_call() -> Any:
     """The one remote function. The driver owns every retry, and ends workers itself."""
-    return ray.remote(num_cpus=0, max_calls=0, max_retries=0)(_call)
+    return ray.remote(num_cpus=0, max_calls=0, max_retries=0)(tasks.call)
 
 
 def result_of(task: Any) -> Any:

@@ -24,6 +24,10 @@ class Greeting:
     accelerator: str | None  # Ray's id for it: an index or a UUID
 
 
+def call(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)
+
+
 def greet(resource: str | None) -> Greeting:
     """A worker's first task. It touches no device, so it answers even if the card is dead."""
     global _anchor

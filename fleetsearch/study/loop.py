@@ -61,7 +61,8 @@ class Loop:
         for trial in trials:
             if trial.finished is None:
                 self._end(trial, Verdict.INTERRUPTED)
-        past: dict[Shape, float | None] = {t.shape: None for t in trials if t.verdict in BANNED}
+        banned = [i.shape for i in self.study.incidents if i.verdict in BANNED and i.shape]
+        past: dict[Shape, float | None] = dict.fromkeys(banned)
         scores = self.offsets.scores(trials)
         past |= {trial.shape: scores[trial.shape] for trial in trials if trial.measurement}
         owed = dict.fromkeys(
@@ -78,7 +79,8 @@ class Loop:
                 self.fleet.board.condemned[uuid] = earlier.reason
                 card.state, card.reason = CardState.QUARANTINED, earlier.reason
         self.study.cards[uuid] = card
-        if card.state == CardState.READY and self.device.kind not in ("command", "replay"):
+        warmed = self.study.info.reference and self.device.kind != "command"
+        if card.state == CardState.READY and warmed:
             warm_s = 4.0 if self.plan.objective == "sustained" else 1.0
             self._time_reference(uuid, warm_s if self.device.kind == "gpu" else warm_s / 5)
 
@@ -148,8 +150,12 @@ class Loop:
     def collect(self, job: Job) -> None:
         if job in self._references:
             self._references.remove(job)
-            if job.passed:
+            if job.passed and job.shape == self.study.info.reference:
                 self.offsets.record(job.value.card, job.value.tflops)
+            elif job.verdict in (*BANNED, Verdict.GAVE_UP) and not self.offsets.anchor:
+                self._set_reference(None)  # the next shape to pass takes its place
+                if job.verdict in BANNED and job.shape:
+                    self.proposer.ban(job.shape)
             return
         trial = self._running.pop(job)
         trial.fault = "; ".join(str(failure.incident) for failure in job.failures)
@@ -170,14 +176,16 @@ class Loop:
     def _consider_reference(self, measured: Measurement) -> None:
         if self.device.kind == "replay" or self.study.stop_reason:
             return
-        if self.device.kind == "command":
-            if len(self.study.cards) == 1:
-                return
-            if not self.study.info.reference:  # the program may support only the user's own sizes
-                self.study.info = replace(self.study.info, reference=measured.shape)
-                self.writer.save("info")
+        if self.device.kind == "command" and len(self.study.cards) == 1:
+            return
+        if not self.study.info.reference:  # a program may support only the user's own sizes
+            self._set_reference(measured.shape)
         if self.offsets.due(measured.card, time.monotonic()):
             self._time_reference(measured.card)
+
+    def _set_reference(self, shape: Shape | None) -> None:
+        self.study.info = replace(self.study.info, reference=shape)
+        self.writer.save("info")
 
     def _end(self, trial: Trial, verdict: Verdict | None) -> None:
         trial.finished, trial.verdict = time.time(), verdict
@@ -185,6 +193,7 @@ class Loop:
 
     def record(self, incident: Incident) -> None:
         self.writer.save_incident(incident)
+        self.save_cards()
         if incident.fault.kind == FaultKind.WRONG_ANSWER:
             self._drop_headline()
 

@@ -138,6 +138,11 @@ class Proposer:
                 )
             )
 
+    def ban(self, shape: Shape) -> None:
+        """For a shape that failed outside a trial."""
+        if shape not in self._taken:
+            self.tell(shape, None)
+
     def converged(self) -> bool:
         sampler = self._study.sampler
         if isinstance(sampler, GuidedSampler | DESampler):

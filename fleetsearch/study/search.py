@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from fleetsearch.fleet.options import FleetOptions
 from fleetsearch.model.axis import Sizes, parse_axis
-from fleetsearch.model.errors import Interrupted, RunError
+from fleetsearch.model.errors import InputError, Interrupted, RunError
 from fleetsearch.study.plan import DEFAULT_STORAGE, Plan, check_study_name
 
 if TYPE_CHECKING:
@@ -55,6 +55,8 @@ def _run(
     from fleetsearch.study.storage import Storage
 
     connection, rows = Connection(options), None
+    if connection.recording and connection.recording.layout not in (None, "nt"):
+        raise InputError(f"a search is of the nt layout, and {options.table} holds another")
     if connection.table is not None:
         rows = rows_within(np.unique(connection.table[:, :3].astype(np.int64), axis=0), plan.axes)
     with Storage(url) as storage:

@@ -78,3 +78,9 @@ def test_error_codes():
     }
     assert {code: cuda_fault_kind(code) for code in kinds} == kinds
     assert [cublas_fault_kind(15), cublas_fault_kind(13)] == ["infeasible", "poisoned"]
+
+
+def test_one_card_cannot_excuse_its_own_wrong_answers():
+    a, b = (failure(card, kind=FaultKind.WRONG_ANSWER) for card in "ab")
+    assert blame.wrong_everywhere([a, b])
+    assert not blame.wrong_everywhere([a, a])

@@ -48,6 +48,13 @@ def test_a_shape_that_crashes_healthy_cards_is_banned_and_no_card_is(model, slot
     assert len([run for run in settings.log() if run["fault"]]) == 2
 
 
+def test_a_reference_shape_that_crashes_is_replaced(model):
+    settings = model(faults=[{"do": 700, "m": [1024]}])
+    study = search()
+    assert (len(study.measurements), study.info.reference.m) == (7, 128)
+    assert len([run for run in settings.log() if run["fault"]]) == 2
+
+
 def test_trials_that_kill_or_hang_their_worker_pass_in_a_new_one(model, folder):
     rules = {384: "exit", 512: "segfault", 640: "hang", 768: 46}
     settings = model(faults=[{"do": do, "m": [m], "times": 1} for m, do in rules.items()])

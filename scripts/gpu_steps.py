@@ -282,7 +282,8 @@ def grid(run: Run) -> Checks:
 def kernels(run: Run) -> Checks:
     """Every kernel family and type beside cuBLASLt: scripts/bench/kernels.py."""
     command = [sys.executable, str(ROOT / "scripts/bench/kernels.py")]
-    yield Check("exit status", subprocess.run(command, check=False).returncode, most=0)
+    status = subprocess.run(command, cwd=run.out.parent, check=False).returncode
+    yield Check("exit status", status, most=0, is_speed=False)
 
 
 STEPS = {

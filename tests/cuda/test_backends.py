@@ -192,7 +192,7 @@ def test_a_product_can_be_run_from_another_thread():
     assert seconds
 
 
-@on_standin(Machine([Card.numbered(0, capability=(8, 9))]))
+@on_standin()
 def test_fp8_limits_are_stated_and_refused_as_infeasible():
     session = Session(Setup("cublas", "fp8"), 0)
     assert session.run(work.describe).alignment == (16, 16, 16)
@@ -202,15 +202,21 @@ def test_fp8_limits_are_stated_and_refused_as_infeasible():
 
 
 @on_standin(Machine([Card.numbered(0, name="Tesla T4", capability=(7, 5))], compute=False))
-def test_a_type_that_the_card_or_library_lacks_is_a_setup_fault():
-    from tests.standin import cublaslt
-
-    assert Session(Setup("cublas"), 0).run(work.describe).dtype == "fp16"
-    del cublaslt.SUPPORTED[cublaslt.COMPUTE_32I, cublaslt.I32, cublaslt.I8, cublaslt.I32]
-    for dtype in ("bf16", "tf32", "fp8", "int8"):
+def test_a_type_that_the_card_lacks_is_a_setup_fault():
+    assert CublasBackend(Setup("cublas"), 0).describe().dtype == "fp16"
+    for dtype in ("bf16", "tf32", "fp8"):
         fault = Session(Setup("cublas", dtype), 0).run(work.describe)
         assert fault.kind == FaultKind.SETUP
         assert f"{dtype} on Tesla T4" in fault.message
+
+
+@on_standin(Machine(compute=False))
+def test_a_type_that_the_library_lacks_is_a_setup_fault():
+    from tests.standin import cublaslt
+
+    del cublaslt.SUPPORTED[cublaslt.COMPUTE_32I, cublaslt.I32, cublaslt.I8, cublaslt.I32]
+    fault = Session(Setup("cublas", "int8"), 0).run(work.describe)
+    assert (fault.kind, "cannot multiply int8" in fault.message) == (FaultKind.SETUP, True)
 
 
 @on_standin(Machine([Card.numbered(0, memory_bytes=2**34)], compute=False))

@@ -66,6 +66,7 @@ def test_a_shape_that_crashes_every_card_is_blamed_in_new_processes(install, cli
     assert len({each["pid"] for each in crashes}) == len({each["uuid"] for each in crashes}) == 2
 
 
+@pytest.mark.exhaustive
 def test_a_card_with_an_ecc_error_is_left_out(install, cli):
     machine = install(two_cards(failures=[Failure(214, card=1)]))
     done = cli("search", *SPACE, "--backend", "cublas", "--trials", 3, "--no-confirm")

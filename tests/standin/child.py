@@ -15,11 +15,10 @@ from tests.standin.machine import Machine
 from tests.standin.shim import HERE, compiler, environment
 
 needs_compiler = pytest.mark.skipif(not compiler(), reason="the stand-ins need cc or ziglang")
-# Through pytest's import hook, so that a failed assertion shows its values.
+# Assertions are rewritten as pytest does it, so that a failed one shows its values.
 CHILD = """
-import pickle, sys
+import ast, pickle, sys, types
 from _pytest.assertion import rewrite
-import ast, types
 path, name, arguments = pickle.load(sys.stdin.buffer)
 source = open(path, "rb").read()
 tree = ast.parse(source, path)

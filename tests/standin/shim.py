@@ -65,10 +65,12 @@ def environment(folder: Path, machine: Machine) -> dict[str, str]:
 
 @cache
 def libraries() -> Path:
+    from fleetsearch_kernels.build import cache_folder  # NVML's stand-in must load without it
+
     sources = {soname: _source(library) for library, soname in SONAMES.items()}
     key = hashlib.sha256(repr(sources).encode()).hexdigest()[:16]
-    folder = Path(tempfile.gettempdir(), f"fleetsearch-standin-{os.getuid()}-{key}")
-    folder.mkdir(mode=0o700, exist_ok=True)
+    folder = cache_folder() / f"standin-{key}"
+    folder.mkdir(parents=True, exist_ok=True)
     for soname, source in sources.items():
         if not (folder / soname).exists():
             with tempfile.TemporaryDirectory(dir=folder) as draft:

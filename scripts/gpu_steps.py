@@ -282,7 +282,10 @@ def grid(run: Run) -> Checks:
 def kernels(run: Run) -> Checks:
     """Every kernel family and type beside cuBLASLt: scripts/bench/kernels.py."""
     command = [sys.executable, str(ROOT / "scripts/bench/kernels.py")]
-    status = subprocess.run(command, cwd=run.out.parent, check=False).returncode
+    command += ["--json", str(run.out.with_suffix(".kernels.json"))]
+    if run.small:
+        command += ["shapes", "--count=1", "--rounds=1", "--shrink=256", "--dtype=bf16"]
+    status = subprocess.run(command, check=False).returncode
     yield Check("exit status", status, most=0, is_speed=False)
 
 

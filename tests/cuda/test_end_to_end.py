@@ -115,7 +115,7 @@ def test_gpu_check_goes_on_after_a_failed_step(install):
 @pytest.mark.exhaustive
 def test_the_other_steps_of_gpu_check_run(install):
     install(Machine([Card.numbered(0, name="Stand-in", l2_bytes=1024, tflops=0.002)]))
-    names = "build versus search trials probes torch audit repeat sustained grid"
+    names = "build versus search trials probes torch audit repeat sustained grid kernels"
     done, steps = gpu_check(*names.split())
     assert {step["outcome"] for step in steps} <= {"passed", "skipped"}, done.stdout + done.stderr
     assert len(Path("gpu_check.grid.csv").read_text().splitlines()) == 1 + 8

@@ -54,7 +54,7 @@ def _print_products(advice: Advice) -> None:
 def _print_size(size: SizeAdvice, advice: Advice) -> None:
     best, now = size.best, advice.baseline.get(size.name)
     if best and size.verdict == "change":
-        print(f"\n{_moves(best.sizes, advice.baseline)}: change it")
+        print(f"\n{_moves(best.sizes, advice.baseline)}: faster")
         for line in _account(best, advice):
             print(printable(f"  {line}"))
     else:

@@ -97,3 +97,14 @@ class NumbaBackend(CudaBackend):
         if capability[0] == 7 and self.dtype == "fp16":
             return "tensor cores from before sm_80"
         return None
+
+
+class Forced(NumbaBackend):
+    """Runs one plan, whatever the shape: for tuning, and for testing each variant."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(Setup("numba", plan.variant.dtype, plan.variant.family), 0)
+        self.forced = plan
+
+    def choose(self, shape: Shape) -> Plan:
+        return self.forced

@@ -65,6 +65,7 @@ class Chooser:
     def plan(self, shape: Shape, tile: waves.Tile | None = None) -> Plan:
         """The fastest plan for the shape, or the fastest with this tile."""
         cycles = traffic_bytes(shape, self.dtype) / (self._memory_bytes * self.sm_count)
-        tile = tile or waves.best_tile(shape, [*self.variants], self.sm_count, cycles * self.rate)
+        tiles = [tile] if tile else sorted(self.variants, key=lambda each: each.m * each.n)
+        tile = waves.best_tile(shape, tiles, self.sm_count, cycles * self.rate)  # ties go to small
         splits, _ = waves.fastest_split(shape, tile, self.sm_count, cycles * self.rate)
         return Plan(self.variants[tile], int(splits))

@@ -56,11 +56,19 @@ def assemble(code: str, draft: Build) -> None:
         draft.log.write_text(log)
 
 
+def _check_registers(build: Build) -> None:
+    """setmaxnreg shares out a whole SM's registers, and hangs if the block was given fewer."""
+    wanted = f"Used {2**16 // build.kernel.threads // 8 * 8} registers"
+    if "setmaxnreg" in build.ptx.read_text() and wanted not in build.log.read_text():
+        raise BuildError(f"ptxas left {build.kernel.name} too few registers for setmaxnreg")
+
+
 def compile_build(build: Build) -> None:
     """The cubin appears last and at once, so a build that has one is whole."""
     with TemporaryDirectory(dir=build.cubin.parent) as folder:
         draft = Build(build.kernel, build.arch, Path(folder, build.cubin.name))
         assemble(to_ptx(build.kernel, build.arch), draft)
+        _check_registers(draft)
         with draft.cubin.open("rb") as file:
             os.fsync(file.fileno())
         draft.ptx.replace(build.ptx)

@@ -147,8 +147,12 @@ class Cluster:
         self.in_flight: list[Callable[[], None]] = []  # TMA loads
 
     def run(self, rng: random.Random) -> None:
-        while running := [warp for warp in self.warps if warp.paths]:
-            rng.shuffle(running)
+        restlessness, order = rng.choice((1, 0.02)), []
+        while running := [warp for warp in order or self.warps if warp.paths]:
+            if not order or rng.random() < restlessness:  # until then, the last in line starve
+                blocks = rng.sample(self.blocks, len(self.blocks))
+                order = [w for block in blocks for w in rng.sample(block.warps, len(block.warps))]
+                running = [warp for warp in order if warp.paths]
             moved = any(warp.advance(rng.choice(BURSTS)) for warp in running)
             if self.in_flight and (not moved or rng.random() < 0.1):
                 self.in_flight.pop(rng.randrange(len(self.in_flight)))()

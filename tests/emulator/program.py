@@ -23,7 +23,7 @@ TYPES = {
     },
 }
 SHARED_START = 1024  # the hardware keeps the first KiB of a block's shared memory
-PARAMETER_WINDOW = 0x7E << 56
+PARAMETER_WINDOW = 0x7E << 24
 BLOCKED = "blocked"  # returned by an instruction that must be tried again later
 
 Run = Callable[[Any, np.ndarray], str | None]

@@ -40,7 +40,7 @@ class EmulatedGpu:
     allocations: list[tuple[int, int]] = field(default_factory=list)
 
     def matrix(self, rows, columns, element, extra_pitch_bytes=16):
-        """An array and its description. Only its rows, padded to 16 bytes, may be touched."""
+        """An array and its description. Memory between its rows is mapped only if touched."""
         row_bytes = -(-columns * element.itemsize // 16) * 16
         pitch_bytes = row_bytes + extra_pitch_bytes
         size = (rows - 1) * pitch_bytes + row_bytes
@@ -55,7 +55,8 @@ class EmulatedGpu:
         text = build(kernel, self.arch).ptx.read_text()
         if self.edit and not kernel.name.startswith("reduce"):
             text, count = re.subn(*self.edit, text)
-            assert count, f"{self.edit[0]} is not in {kernel.name}"
+            if not count:
+                raise LookupError(f"{self.edit[0]} is not in {kernel.name}")
 
         def bind(grid, *args, early=True):
             params = [

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from fleetsearch_kernels.matrix import DeviceMatrix
+
 OPERANDS, OUTPUT, SCHEDULE = "lrlrr", "lrlrr", "rrrrrrr"  # their letters in a signature
 
 
@@ -12,6 +14,11 @@ class Operands(NamedTuple):
     b_pitch_bytes: int
     depth_bytes: int
 
+    @classmethod
+    def of(cls, a: DeviceMatrix, b: DeviceMatrix) -> "Operands":
+        depth_bytes = a.columns * a.element.itemsize
+        return cls(a.address, a.pitch_bytes, b.address, b.pitch_bytes, depth_bytes)
+
 
 class Output(NamedTuple):
     c: int
@@ -19,6 +26,10 @@ class Output(NamedTuple):
     partials: int  # a row-major tile of accumulators for each block of each split piece
     rows: int
     columns: int
+
+    @classmethod
+    def of(cls, c: DeviceMatrix, partials: int = 0) -> "Output":
+        return cls(c.address, c.pitch_bytes, partials, c.rows, c.columns)
 
 
 class Schedule(NamedTuple):

@@ -71,14 +71,16 @@ def _wgmma(dtype: str) -> dict[Variant, float]:
         (128, 256, 2): 1.0,
         (128, 256, 1): 0.96,
         (128, 192, 2): 0.97,
+        (192, 192, 1): 0.95,
+        (192, 128, 2): 0.92,
         (128, 128, 2): 0.9,
         (128, 128, 1): 0.85,
         (128, 64, 1): 0.65,
         (64, 128, 1): 0.7,
         (64, 64, 1): 0.5,
     }
-    if dtype == "fp8":  # two sets of accumulators leave no room for 256 columns
-        speeds = {tile: speed for tile, speed in speeds.items() if tile[1] < 256}
+    if dtype == "fp8":  # two sets of accumulators leave no room for more than 128 by 192
+        speeds = {tile: speed for tile, speed in speeds.items() if tile[0] * tile[1] <= 128 * 192}
         speeds |= {(128, 192, 2): 1.0, (128, 192, 1): 0.95}
     return {wgmma(dtype, *tile): speed for tile, speed in speeds.items()}
 
@@ -93,13 +95,18 @@ def _mma(dtype: str, capability: Capability) -> dict[Variant, float]:
         }
         instruction_m = 16 if capability >= HOPPER else 8
         return {replace(each, instruction_m=instruction_m): x for each, x in speeds.items()}
+    small = {
+        Mma(dtype, 64, 128, 2, 2, stages=3 if roomy else 4, blocks_per_sm=2): 0.75,
+        Mma(dtype, 64, 64, 2, 2, stages=4 if roomy else 3, blocks_per_sm=2): 0.6,
+        Mma(dtype, 32, 64, 2, 2, stages=4, blocks_per_sm=2): 0.4,
+    }
+    if dtype == "fp8":  # two sets of accumulators leave no room for a warp of 64 by 64
+        return {Mma(dtype, 128, 128, 2, 4, stages=4 if roomy else 3): 1.0, **small}
     large = Mma(dtype, 128, 256, 2, 4, stages=3)
     return {
         large if roomy else replace(large, stages=4, row_bytes=64): 1.0,
         Mma(dtype, 128, 128, 2, 2, stages=4 if roomy else 3, row_bytes=64, blocks_per_sm=2): 0.93,
-        Mma(dtype, 64, 128, 2, 2, stages=3 if roomy else 4, blocks_per_sm=2): 0.75,
-        Mma(dtype, 64, 64, 2, 2, stages=4 if roomy else 3, blocks_per_sm=2): 0.6,
-        Mma(dtype, 32, 64, 2, 2, stages=4, blocks_per_sm=2): 0.4,
+        **small,
     }
 
 
@@ -111,6 +118,23 @@ def _fma(dtype: str) -> dict[Variant, float]:
         Fma(dtype, 64, 128, 8, 8, blocks_per_sm=3): 0.88,
         Fma(dtype, 64, 64, 8, 4, blocks_per_sm=3): 0.7,
     }
+
+
+def neighbours(variant: Variant, capability: Capability) -> list[Variant]:
+    """Variants that differ from a family's best in one knob, for the benchmark's sweep."""
+    near: list[Variant] = []
+    if isinstance(variant, Wgmma):
+        near = [replace(variant, stages=variant.stages + more) for more in (-1, 1)]
+        near += [replace(variant, cluster=4), replace(variant, hold=False)]
+    elif isinstance(variant, Mma):
+        near = [replace(variant, stages=variant.stages + more) for more in (-1, 1)]
+        near.append(replace(variant, m=variant.n, n=variant.m, warps_m=4, warps_n=2))
+        if variant.row_bytes == 128 and variant.dtype not in ("fp8", "fp64"):
+            near.append(replace(variant, stages=2 * variant.stages, row_bytes=64))
+    elif isinstance(variant, Fma) and variant.dtype != "fp64":
+        near = [Fma(variant.dtype, 256, 128, 16, 8), replace(variant, n=128, blocks_per_sm=2)]
+    limit_bytes = shared_limit_bytes(capability)
+    return [each for each in near if each != variant and each.kernel.shared_bytes <= limit_bytes]
 
 
 def kernels(capability: Capability) -> list[Kernel]:

@@ -54,16 +54,14 @@ class Launcher:
         if max(schedule.pieces, schedule.steps * schedule.splits) > MAX_INDEX:
             raise Unsupported(f"too many pieces for {plan.name}")
 
-        shared = *Output(c.address, c.pitch_bytes, self.workspace, c.rows, c.columns), *schedule
+        shared = *Output.of(c, self.workspace), *schedule
         if isinstance(variant, Wgmma):  # persistent: each cluster takes every at_once-th piece
             blocks = min(at_once, schedule.pieces) * cluster
             multiply = function.bind(
                 blocks, *_tensor_maps(variant, a, b, c), *shared, early=plan.early
             )
         else:
-            depth_bytes = a.columns * a.element.itemsize
-            operands = Operands(a.address, a.pitch_bytes, b.address, b.pitch_bytes, depth_bytes)
-            multiply = function.bind(schedule.pieces, *operands, *shared)
+            multiply = function.bind(schedule.pieces, *Operands.of(a, b), *shared)
         if schedule.splits == 1:
             return multiply
 

@@ -34,6 +34,11 @@ class Variant(ABC):
         return DTYPES[self.dtype]
 
     @property
+    def promotes(self) -> bool:
+        """fp8 tensor cores keep too few bits for a long sum, so each step's is added in fp32."""
+        return self.dtype == "fp8"
+
+    @property
     @abstractmethod
     def k(self) -> int: ...
 

@@ -38,7 +38,8 @@ def make(variant: Mma) -> Callable[..., None]:
     )
     load_a, load_b = (transfers.load_fragments(types, rows, row_bytes) for rows in (warp_m, warp_n))
     next_stage_landed = op.cp_async_wait(stages - 2)
-    zeros = op.zeros(types.accumulator, warp_m * warp_n // 32)
+    count, promote = warp_m * warp_n // 32, variant.promotes
+    zeros, add = op.zeros(types.accumulator, count), products.add(types, count)
     multiply = products.mma(types, warp_m, warp_n, variant.instruction_m)
     store = epilogue.storer(variant, epilogue.tensor_core_runs(warp_m, warp_n, run))
     permuted = inline(row_of_b)
@@ -90,6 +91,7 @@ def make(variant: Mma) -> Callable[..., None]:
         while steps > 0:
             a, b, more = a - row_bytes, b - row_bytes, steps >= stages
             steps = int32(steps - 1)
+            sums = zeros() if promote else acc
             for part in unrolled(slices):  # each slice loads the next one's fragments
                 if part == slices - 1:
                     op.cp_async_commit()
@@ -104,8 +106,9 @@ def make(variant: Mma) -> Callable[..., None]:
                     copy_a(to + writing, a, a_pitch, a_left * more)
                 if part == slices // 2 - 1:
                     copy_b(to + writing + a_bytes, b, b_pitch, b_left * more)
-                acc = multiply(acc, a_now, b_now)
+                sums = multiply(sums, a_now, b_now)
                 a_now, b_now = a_next, b_next
+            acc = add(acc, sums) if promote else sums
 
         partial = cuda.blockIdx.x - schedule.whole
         store(acc, output, partial, top, left, y + (lane >> 2), x + (lane & 3) * run)

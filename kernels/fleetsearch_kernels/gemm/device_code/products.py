@@ -69,19 +69,13 @@ def mma(types: DType, m: int, n: int, instruction_m: int) -> Any:
     register, per_8_rows = ("d", 1) if operand == "f64" else ("r", 2)
     count, a_count, b_count = m * n // 32, m // 8 * per_8_rows, n // 8 * per_8_rows
     height = instruction_m // 8
-    lines = [".reg .f32 part<4>, zero", "mov.b32 zero, 0"] if operand == "e4m3" else []
+    lines = []
     for j, i in _serpentine(n // 8, m // instruction_m):
         first = (i * height // 2 * (n // 8) + j) * 4 + i * height % 2 * 2
         c = range(first, first + 2 * height)
         a = vector(count + i * height * per_8_rows + r for r in range(height * per_8_rows))
         b = vector(count + a_count + j * per_8_rows + r for r in range(per_8_rows))
-        if operand == "e4m3":  # fp8 tensor cores keep too few bits to hold a long sum
-            lines.append(
-                f"{opcode} {{part0, part1, part2, part3}}, {a}, {b}, {{zero, zero, zero, zero}}"
-            )
-            lines += [f"add.f32 ${number}, ${number}, part{r}" for r, number in enumerate(c)]
-        else:
-            lines.append(f"{opcode} {vector(c)}, {a}, {b}, {vector(c)}")
+        lines.append(f"{opcode} {vector(c)}, {a}, {b}, {vector(c)}")
     inputs = register * (a_count + b_count)
     return ptx(block(lines), letter(types.accumulator) * count, inputs, tied=True)
 

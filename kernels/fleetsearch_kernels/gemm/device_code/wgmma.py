@@ -39,8 +39,7 @@ def make(variant: Wgmma) -> Callable[..., None]:
     staging_offset = stages * stage_bytes
     full_offset = staging_offset + warps * boxes * BOX_BYTES
     empty_offset = full_offset + 8 * stages
-    # fp8 tensor cores keep too few bits to hold a long sum, so each step's is added in fp32.
-    promote = variant.dtype == "fp8"
+    promote = variant.promotes
 
     declare_cluster, shrink_registers, grow_registers = ptx(""), ptx(""), ptx("")
     if cluster > 1:

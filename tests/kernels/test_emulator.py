@@ -1,0 +1,122 @@
+"""The emulator itself: it agrees with code that we did not write, and it catches bugs."""
+
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fleetsearch_kernels.dtypes import DTYPES
+from fleetsearch_kernels.gemm.variants import Plan
+from tests import emulator
+from tests.emulator import tensor
+from tests.kernels.cases import best, smallest
+from tests.kernels.emulated import EmulatedGpu, assert_product, operands
+
+TRITON = sorted(Path(__file__).with_name("triton").glob("*.ptx"))
+
+
+@pytest.mark.parametrize("path", TRITON, ids=lambda path: path.stem)
+def test_tritons_kernels_come_out_right(path):
+    (family, dtype, _), text, gpu = path.stem.split("_"), path.read_text(), EmulatedGpu("")
+    types = DTYPES[dtype]
+    m, n = (32, 16) if family == "mma" else (64, 128 // types.output.itemsize)
+    k = 128 // types.operand.itemsize
+    (a, _), (b, _), (c, _) = (
+        gpu.matrix(*matrix, extra_pitch_bytes=0)
+        for matrix in ((m, k, types.operand), (n, k, types.operand), (m, n, types.output))
+    )
+    a[:], b[:] = (
+        x.astype(np.float16) if dtype == "tf32" else x for x in operands(dtype, (m, n, k))
+    )
+    params = [bytes(size) for size in emulator.parameter_sizes(text)]
+    for i, x in enumerate((a, b, c)):
+        if family == "mma":
+            params[i] = struct.pack("q", x.ctypes.data)
+        else:  # each map is followed by its sizes and strides, which the kernel does not read
+            sides = x.shape[::-1]
+            params[5 * i] = emulator.encode_tensor_map(
+                x.itemsize // 2, x.ctypes.data, sides, [128], sides
+            )
+    emulator.launch(
+        text, 1, 32 if family == "mma" else 128, 2**15, params, allocations=gpu.allocations
+    )
+    assert_product(dtype, a, b, c)
+
+
+def test_hoppers_fp64_fragments_are_those_of_cutlass():
+    """Triton never emits m16n8k4. These strides are from CuTe's MMA_Traits, in column-major."""
+    group, thread = np.divmod(np.arange(32), 4)
+    a = [16 * thread + group + 8 * value for value in range(2)]
+    b = [8 * thread + group]
+    c = [32 * thread + group + 16 * (value % 2) + 8 * (value // 2) for value in range(4)]
+    for theirs, ours, sides in (
+        (a, tensor.fragment(16, 4, 1)[..., 0], (16, 4)),
+        (b, tensor.fragment(8, 4, 1)[..., 0], (8, 4)),
+        (c, tensor.accumulators(16, 8), (16, 8)),
+    ):
+        assert np.array_equal(np.unravel_index(theirs, sides, "F"), np.unravel_index(ours, sides))
+
+
+BUGS = {
+    "no wait for a load": ("wgmma", r"again: mbarrier[^}]*", ""),
+    "a stage released early": ("wgmma", r"wait_group.sync.aligned 1", "wait_group.sync.aligned 2"),
+    "sums read early": ("wgmma", r"wgmma.wait_group.sync.aligned 0;", ""),
+    "a box reused early": ("wgmma", r"wait_group.read 1", "wait_group.read 2"),
+    "an exit during a store": ("wgmma", r"cp.async.bulk.wait_group.read 0;", ""),
+    "no proxy fence": ("wgmma", r"fence.proxy.async.shared::cta;", ""),
+    "no cluster barrier": ("wgmma", r"barrier.cluster.wait;", ""),
+    "no multicast": ("wgmma", r"\.multicast::cluster (.*), %rs\d+;", r" \1;"),
+    "a late cp.async wait": ("mma", r"cp.async.wait_group 2", "cp.async.wait_group 3"),
+    "no barrier between steps": ("mma", r"bar.sync 0;", ""),
+    "padding read as K": ("mma", r"\[at\], 16, %r\d+", "[at], 16"),
+    "rows read past the end": ("mma", r"@p cp.async", "cp.async"),
+    "stores past the edge": ("fma", r"@p st.global", "st.global"),
+    "no barrier between buffers": ("fma", r"bar.sync 0;", ""),
+}
+
+
+def run_under_several_schedules(family, edit=None):
+    dtype = "fp32" if family == "fma" else "bf16"
+    variant = best(family, dtype) if family == "wgmma" else smallest(family, dtype)
+    shape = variant.m + 9, variant.n + 7, 6 * variant.k + 3
+    for seed in range(6):
+        EmulatedGpu("sm_90a", seed=seed, edit=edit).check(Plan(variant), shape)
+
+
+@pytest.mark.parametrize("family", ["wgmma", "mma", "fma"])
+def test_no_schedule_upsets_the_real_kernel(family):
+    run_under_several_schedules(family)
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(bug):
+    family, *edit = BUGS[bug]
+    with pytest.raises((emulator.EmulationError, AssertionError)):
+        run_under_several_schedules(family, edit)
+
+
+def run(body, threads=32, shared_bytes=0, **options):
+    text = f""".extern .shared .align 16 .b8 smem[];
+        .entry k(.param .u64 k_param_0)\n{{ .reg .b32 r<3>; .reg .b64 a; .reg .pred p;
+        ld.param.u64 a, [k_param_0]; mov.u32 r0, %tid.x; mov.u32 r1, smem; {body} ret; }}"""
+    memory = np.zeros(64, np.uint32)
+    params, allocations = [struct.pack("q", memory.ctypes.data)], [(memory.ctypes.data, 256)]
+    emulator.launch(text, 1, threads, shared_bytes, params, allocations=allocations, **options)
+    return memory
+
+
+def test_faults_are_named():
+    assert run("mad.wide.u32 a, r0, 4, a; st.global.u32 [a], r0;", 64).tolist() == [*range(64)]
+    with pytest.raises(emulator.IllegalAddress, match="allocation"):
+        run("mad.wide.u32 a, r0, 4, a; st.global.u32 [a], r0;", 65)
+    with pytest.raises(emulator.IllegalAddress, match="misaligned"):
+        run("st.global.u32 [a+2], r0;")
+    with pytest.raises(emulator.IllegalAddress, match="shared"):
+        run("st.shared.u32 [r1+16], r0;", shared_bytes=16)
+    with pytest.raises(emulator.Deadlock):
+        run("mbarrier.init.b64 [r1], 1; mbarrier.try_wait.parity.b64 p, [r1], 0;", 1, 16)
+    with pytest.raises(emulator.EmulationError, match="bank conflict"):
+        run(
+            "mad.lo.u32 r1, r0, 8, r1; st.shared.u32 [r1], r0;", 32, 256, forbid_bank_conflicts=True
+        )

@@ -1,0 +1,120 @@
+"""What ptxas makes of each variant: the intended instructions, and nothing that would slow them."""
+
+import re
+
+import pytest
+
+from fleetsearch_kernels import toolchain
+from fleetsearch_kernels.build import arch_of, build
+from fleetsearch_kernels.gemm import catalog
+from fleetsearch_kernels.gemm.variants import Fma, Mma, reduce_kernel
+from tests.kernels.cases import CAPABILITIES, HOPPER, best, built, groups, named, smallest
+
+# From the CUDA programming guide's table of compute capabilities: KiB for an SM, and for a block.
+SHARED_KIB = {
+    (7, 5): (64, 64),
+    (8, 0): (164, 163),
+    (8, 6): (100, 99),
+    (8, 9): (100, 99),
+    (9, 0): (228, 227),
+    (10, 0): (228, 227),
+    (12, 0): (100, 99),
+}
+WGMMA = {
+    "bf16": r"HGMMA\.64x{n}x16\.F32\.BF16 ",
+    "fp16": r"HGMMA\.64x{n}x16\.F32 ",
+    "tf32": r"HGMMA\.64x{n}x8\.F32\.TF32 ",
+    "fp8": r"QGMMA\.64x{n}x32\.F32\.E4M3\.E4M3 ",
+    "int8": r"IGMMA\.64x{n}x32\.S8\.S8 ",
+}
+MMA = {
+    "bf16": r"HMMA\.16816\.F32\.BF16 ",
+    "fp16": r"HMMA\.16816\.F32 ",
+    "tf32": r"HMMA\.1688\.F32\.TF32 ",
+    "fp8": r"QMMA\.16832\.F32\.E4M3\.E4M3 |HMMA\.16816\.F32 ",  # sm_90 and sm_100 widen to fp16
+    "int8": r"IMMA\.16832\.S8\.S8 ",
+    "fp64": r"DMMA",
+}
+
+
+def disassemble(kernel, capability):
+    made = build(kernel, arch_of(capability))
+    log, sass = made.log.read_text(), toolchain.run("nvdisasm", "-c", made.cubin)
+    assert " 0 bytes stack frame, 0 bytes spill stores" in log, kernel.name
+    assert not re.search(r"C75\d\d|warning|Performance Loss", log), kernel.name
+    assert not re.search(r" (LDL|STL|ATOMG?|REDG?)\b", sass), kernel.name
+    return sass
+
+
+def main_loop(sass, multiply):
+    """The instructions of the shortest loop that multiplies."""
+    loops = [
+        sass[label.end() : branch]
+        for label in re.finditer(r"^(\.L_x_\d+):", sass, re.MULTILINE)
+        if (branch := sass.rfind(f"`({label[1]})")) > label.end()
+    ]
+    loop = min((each for each in loops if re.search(multiply, each)), key=len)
+    return re.findall(r"\*/ +(.*) ?;", loop)
+
+
+def inspect(variant, capability):
+    kernel, (sm_kib, block_kib) = variant.kernel, SHARED_KIB[capability]
+    assert kernel.shared_bytes <= 1024 * block_kib
+    assert kernel.blocks_per_sm * (kernel.shared_bytes + 1024) <= 1024 * sm_kib, kernel.name
+    sass = disassemble(kernel, capability)
+    if isinstance(variant, Fma):
+        multiply = "DFMA" if variant.dtype == "fp64" else "FFMA"
+        loop = main_loop(sass, multiply)
+        count = sum(multiply in line for line in loop)
+        assert count == variant.k * variant.thread_m * variant.thread_n
+        if variant.thread_m * variant.thread_n == 128:
+            assert count / len(loop) > 0.89, "other instructions take the FMAs' turns"
+        assert "MMA" not in sass.replace("HFMA2.MMA", "")
+    elif isinstance(variant, Mma):
+        loop = main_loop(sass, MMA[variant.dtype])
+        count = sum(bool(re.search(MMA[variant.dtype], line)) for line in loop)
+        per_step = variant.m * variant.n * variant.row_bytes // (128 * kernel.threads)
+        assert count >= per_step * sum("BAR.SYNC" in line for line in loop) > 0
+        assert any("LDGSTS" in line for line in loop)
+        assert any("LDSM" in line for line in loop) == (variant.dtype != "fp64")
+        if (variant.n, variant.dtype) == (256, "bf16"):
+            assert count / len(loop) > 0.4, "other instructions crowd the tensor cores"
+    else:
+        multiply = WGMMA[variant.dtype].format(n=variant.n)
+        wgmmas = [line for line in main_loop(sass, multiply) if re.search(multiply, line)]
+        assert ["gsb0" in line for line in wgmmas] == [False, False, False, True], "serialised"
+        assert "UTMALDG" in sass
+        assert ("MULTICAST" in sass) == (variant.cluster > 1)
+        assert ("UTMASTG" in sass) == ("STSM" in sass) == (variant.types.output.itemsize == 2)
+        assert ("USETMAXREG" in sass) == (variant.m > 64)
+
+
+@pytest.mark.parametrize(("capability", "family", "dtype"), named(groups([HOPPER])))
+def test_each_family_and_type(capability, family, dtype):
+    inspect(smallest(family, dtype), capability)
+
+
+@pytest.mark.parametrize(
+    ("capability", "family", "dtype"),
+    named(
+        [
+            (HOPPER, "wgmma", "bf16"),
+            (HOPPER, "wgmma", "fp8"),
+            (HOPPER, "mma", "bf16"),
+            (HOPPER, "fma", "fp32"),
+            ((7, 5), "fma", "fp16"),
+            ((8, 9), "mma", "fp8"),
+            ((12, 0), "mma", "bf16"),
+        ]
+    ),
+)
+def test_the_largest_tiles(capability, family, dtype):
+    inspect(best(family, dtype, capability), capability)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("capability", "family", "dtype"), named(groups(CAPABILITIES)))
+def test_every_variant_on_every_architecture(capability, family, dtype):
+    for variant in built([*catalog.variants(family, dtype, capability)], capability):
+        inspect(variant, capability)
+    disassemble(reduce_kernel(variant), capability)

@@ -59,6 +59,7 @@ class IncrementalSampler(BaseSampler):
         param_name: str,
         param_distribution: BaseDistribution,
     ) -> Any:
+        self._raise_error_if_multi_objective(study)
         with self._lock:
             self._catch_up(study)
             return self._sample(study, trial, param_name, param_distribution)

@@ -24,39 +24,39 @@ class Weight(NamedTuple):
     sd: float
 
 
-# Most are rounded from what scripts/bench/sampler_fit.py prints. The rest, which its tables do not
-# exercise, are estimates. "Scalar" is for fp32 and fp64, which draw less power and load less.
+# Rounded from fits by scripts/bench/sampler_fit.py, and set by judgement where its tables say
+# little. "Scalar" is for fp32 and fp64, which draw less power and load less for each operation.
 WEIGHTS = {
     "level": Weight(-0.17, 0.4),
-    "tile fill": Weight(0.85, 0.19),
+    "tile fill": Weight(0.95, 0.22),
     "tile speed": Weight(0, 0.035),
-    "few blocks": Weight(0, 0.14),
-    "few blocks, no waves": Weight(0.5, 0.4),
+    "few blocks": Weight(-0.02, 0.12),
+    "few blocks, no waves": Weight(0.25, 0.3),
     "own wave fill": Weight(0.9, 0.2),
-    "wave fill": Weight(0.6, 0.17),
+    "wave fill": Weight(0.62, 0.15),
     "common tile": Weight(0.024, 0.09),
     "rare tile": Weight(0, 0.45),
-    "best rare tile": Weight(0.1, 0.19),
+    "best rare tile": Weight(0.11, 0.22),
     "found tile": Weight(0.6, 0.25),
-    "split k": Weight(0.27, 0.17),
-    "deep": Weight(0.03, 0.04),
-    "depth": Weight(0.75, 0.4),
+    "split k": Weight(0.3, 0.17),
+    "deep": Weight(0.02, 0.035),
+    "depth": Weight(0.73, 0.35),
     "priced depth": Weight(0.1, 0.4),
-    "launch": Weight(0.5, 0.3),
-    "roofline": Weight(0.5, 0.25),
-    "throttle": Weight(0.033, 0.017),
-    "early throttle": Weight(0.007, 0.018),
+    "launch": Weight(0.5, 0.28),
+    "roofline": Weight(0.55, 0.25),
+    "throttle": Weight(0.032, 0.017),
+    "early throttle": Weight(0.005, 0.018),
     "scalar throttle": Weight(0.012, 0.018),
     "scalar early throttle": Weight(-0.015, 0.023),
-    "side": Weight(0, 0.014),
-    "oblong": Weight(0.0045, 0.007),
-    "padding": Weight(0.016, 0.11),
-    "ragged m": Weight(-0.008, 0.029),
+    "side": Weight(-0.002, 0.014),
+    "oblong": Weight(0.003, 0.007),
+    "padding": Weight(0.005, 0.12),
+    "ragged m": Weight(-0.006, 0.03),
     "ragged row": Weight(0.3, 0.15),
     "scalar ragged row": Weight(0.011, 0.02),
-    "split line": Weight(0.003, 0.01),
-    "power of two": Weight(0, 0.005),
-    "unknown alignment": Weight(0.003, 0.015),
+    "split line": Weight(0, 0.011),
+    "power of two": Weight(0, 0.007),
+    "unknown alignment": Weight(0.001, 0.012),
 }
 LAUNCH_S = 4e-6
 # Hopper's and later libraries build tiles of almost any side, and so fill waves more often.

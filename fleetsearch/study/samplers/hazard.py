@@ -8,7 +8,6 @@ from fleetsearch.study.samplers.prior import fade
 
 REACH = 0.35  # of one outcome, in the logarithm of each side
 RECENT = 256  # outcomes that vote when a Hazard is made
-LOWER_LIMITS = slice(0, 8)  # the traits that are sizes with their sign turned
 
 
 def _traits(shapes: Sizes) -> Floats:
@@ -47,19 +46,13 @@ class Hazard:
 
     def penalty(self) -> Floats:
         """Roughly minus the logarithm of the chance that a candidate runs."""
-        explained = (self._failures > self._limits[:, None]).sum(axis=1)
-        if np.isinf(self._limits).all():
-            explained[LOWER_LIMITS] = 0  # until something works, smaller is the way out
+        explained = (self._failures > self._limits[:, None]).sum(axis=1) * np.isfinite(self._limits)
         beyond = np.zeros(len(self._places))
         for trait in np.flatnonzero(explained > max(1, 0.7 * explained.max())):
             limit, failures = self._limits[trait], self._failures[trait]
             marks, counts = np.unique(failures[failures > limit], return_counts=True)
             # The true limit lies anywhere between the last success and the first failure.
-            start = limit if np.isfinite(limit) else marks[0] - 2
-            steps = np.interp(
-                self._traits[trait],
-                [start, *marks],
-                [0, *np.sqrt(counts.cumsum() * explained[trait])],
-            )
+            heights = np.sqrt(counts.cumsum() * explained[trait])
+            steps = np.interp(self._traits[trait], [limit, *marks], [0, *heights])
             beyond = np.maximum(beyond, steps * (explained[trait] / explained.max()) ** 4)
         return beyond + 3 * self._failed_near / (1 + self._worked_near)

@@ -8,7 +8,7 @@ from fleetsearch.study.samplers.prior import Points, covariance, variance
 SCATTER_SD = 0.02  # what no model explains: timing noise, and each shape's own quirk
 MAX_QUIRK_SD = 0.018  # the part of it that a second measurement would show again
 OUTLIER_SDS = 2.5
-SHORTFALL_DOUBT = 0.2
+SHORTFALL_DOUBT = 0.25
 
 
 class Fit:
@@ -16,8 +16,9 @@ class Fit:
 
     def __init__(self, seen: Points, outcomes: Floats) -> None:
         self.seen, self.errors = seen, outcomes - seen.mean
-        # The model serves the peak, so results far below it are trusted less.
-        self.distrust = (SHORTFALL_DOUBT * np.maximum(outcomes[:1] - outcomes, 0)) ** 2
+        # The model serves the peak, so unusually slow results are trusted less.
+        usual = min(outcomes[0], np.median(outcomes)) if len(outcomes) else 0
+        self.distrust = (SHORTFALL_DOUBT * np.maximum(usual - outcomes, 0)) ** 2
         gram = covariance(seen, seen) + np.diag(self.distrust)
         strengths, directions = np.linalg.eigh(gram)
 

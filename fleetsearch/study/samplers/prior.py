@@ -22,13 +22,13 @@ class Bump(NamedTuple):
 
 QUANTITIES = ("m", "n", "k", "seconds", "bytes", "area")
 BUMPS = [
-    Bump(0.024, {"m": 1.0, "n": 1.0, "k": 1.4}),
-    Bump(0.045, {"seconds": 1.1}),  # throttling
-    Bump(0.025, {"bytes": 1.1}),  # caches
-    Bump(0.031, {"m": 0.05, "n": 0.02, "k": 0.5}),  # the library's choice of kernel
-    Bump(0.012, {"m": 0.07}),
-    Bump(0.007, {"n": 0.05}),
-    Bump(0.016, {"k": 0.4}),
+    Bump(0.027, {"m": 1.2, "n": 1.0, "k": 1.5}),
+    Bump(0.07, {"seconds": 1.1}),  # throttling
+    Bump(0.023, {"bytes": 0.8}),  # caches
+    Bump(0.031, {"m": 0.04, "n": 0.025, "k": 0.4}),  # the library's choice of kernel
+    Bump(0.015, {"m": 0.06}),
+    Bump(0.009, {"n": 0.05}),
+    Bump(0.016, {"k": 0.7}),
     Bump(0.010, {"area": 0.025}),  # waves that the effects miss
 ]
 

@@ -14,6 +14,7 @@ from fleetsearch.study.samplers.prior import Points, describe
 
 LONGEST_ROUND = 32
 MODELLED_IN_FLIGHT = 128
+FAILURES_TO_SWEEP = 3
 COST_POWER = 0.7  # at 1, a slow device spends many short trials to save a few seconds
 # Before any result, in log rate: the worth of an e-fold shorter trial, and of a unit of score.
 FIRST_COST, FIRST_UNIT = 0.01, 0.02
@@ -73,7 +74,12 @@ class Round:
         mean += self._jitter
         rivals = seen[inside[self._rows] & ~np.isinf(outcomes)]
         cost = self.pool.log_trial_s(mean)
-        if len(rivals):
+        if self._history.failed == self._history.finished >= FAILURES_TO_SWEEP:
+            # Nothing works where the prior points, so visit every scale, spread by the golden ratio.
+            volume = self.pool.places[:, :3].sum(axis=1)
+            target = volume.min() + np.ptp(volume) * (self._read * 0.618 % 1)
+            score = mean - np.abs(volume - target)
+        elif len(rivals):
             score = log_expected_gain(mean - rivals.max(), sd) - COST_POWER * cost
         else:
             score = (mean - FIRST_COST * cost) / FIRST_UNIT

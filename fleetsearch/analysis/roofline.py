@@ -104,9 +104,8 @@ def _survey(
         try:
             survey.run(shapes, table)
         finally:
-            if card.wrong_answers or card not in fleet.board.in_service():
+            if why := survey.distrust:
                 del surveys[card.device.model]
-                why = card.reason or "it gave a wrong answer"
                 passed_over.append(f"{card.device} supplies no figure: {why}")
     if not surveys:
         raise RunError(f"no roof could be measured: {'; '.join(passed_over)}")

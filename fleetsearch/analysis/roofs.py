@@ -10,9 +10,10 @@ import numpy as np
 
 from fleetsearch.backends.base import ProbeName
 from fleetsearch.backends.cpu import CPU_DTYPES
+from fleetsearch.fleet.board import IN_SERVICE
 from fleetsearch.fleet.jobs import Job
 from fleetsearch.fleet.options import DTYPES
-from fleetsearch.model.faults import Fault
+from fleetsearch.model.faults import Fault, FaultKind
 from fleetsearch.model.figures import flags
 from fleetsearch.model.records import Card
 from fleetsearch.model.results import Gemm, Measurement
@@ -47,7 +48,7 @@ def bandwidths(sweep: Sequence[Transfer], cache_bytes: int | None) -> tuple[floa
     beyond = [each.gbs for each in sweep if each.bytes_moved >= BEYOND_CACHE * cache_bytes]
     # Smaller ones are held back by their launches on a GPU, and fit a nearer cache on a CPU.
     within = [each.gbs for each in sweep if cache_bytes / 16 <= each.bytes_moved <= cache_bytes]
-    return median(beyond) if beyond else None, max(within, default=None)
+    return median(beyond[-3:]) if beyond else None, max(within, default=None)
 
 
 class Survey:
@@ -70,6 +71,14 @@ class Survey:
             if dtype == own:
                 found.shapes = [self._explained(each) for each in given]
         self.measurements = [*given, *filter(None, [found.compute.get(own)])]
+
+    @property
+    def distrust(self) -> str:
+        """Why this card's figures must not be used, if they must not."""
+        for each in self.fleet.board.incidents:
+            if each.card == self.device.uuid and each.fault.kind == FaultKind.WRONG_ANSWER:
+                return str(each.fault)
+        return "" if self.card.state in IN_SERVICE else self.card.reason or self.card.state
 
     def _dtypes(self) -> list[str]:
         """Only a backend that is known to heed the type is asked for others."""
@@ -133,7 +142,7 @@ class Survey:
         return [each for each in results if isinstance(each, Measurement)]
 
     def _do(self, what: str, task: Callable, deadline_s: float, shape: Shape | None = None) -> Any:
-        if self.card not in self.fleet.board.in_service():
+        if self.distrust:
             return None
         (job,) = self.fleet.run([Job(task, self.device.model, deadline_s, shape, self.device.uuid)])
         if not job.passed:

@@ -42,7 +42,7 @@ def whole_waves(device: Device, side: int) -> list[Shape]:
 def sweep_bytes(device: Device) -> list[int]:
     """From well inside the cache to well beyond it, in steps of the root of two."""
     most = streaming_bytes(device)
-    least = min(2**16, most // 4)
+    least = min(2**16, most // 256)
     return [round(most / 2 ** (i / 2)) for i in range(round(2 * math.log2(most / least)), -1, -1)]
 
 

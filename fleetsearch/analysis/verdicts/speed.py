@@ -17,7 +17,7 @@ from fleetsearch.model.text import rate
 FAR_BELOW_PEAK, BELOW_PEAK = 0.40, 0.50
 # These have too little power to hold their clocks, and the two limits shrink in proportion.
 _POWER_BOUND = {r"\b(T4|L4)$": 0.55, r"(PCIe|NVL|\bA10|\bL40S)$": 0.75}
-LARGE_SIDE = 2048
+LARGE_SIDE, LARGE_OUTPUT = 2048, 2**25  # enough tiles that a partial last wave hardly counts
 MEDIAN_ERROR = 1.25  # of a median, over that of a mean
 
 Rates = dict[Evidence, list[float]]
@@ -149,6 +149,7 @@ def _against_peak(
     scale = next((s for name, s in _POWER_BOUND.items() if re.search(name, device.model)), 1.0)
     proven = device.dtype in ("bf16", "fp16") and all(
         each.backend in ("cublas", "torch")
+        and each.shape.m * each.shape.n >= LARGE_OUTPUT
         and all(side >= LARGE_SIDE and side % 64 == 0 for side in each.shape)
         for each in products
     )

@@ -71,6 +71,10 @@ class Connection:
         options, machine, watcher = self.options, self.machine, watcher or Watcher()
         with ExitStack() as stack:
             missing: list[str] = []
+            # Once a connection is lost, Ray's next call would start a Ray here, unprotected.
+            stack.enter_context(
+                mock.patch("ray._private.auto_init_hook.enable_auto_connect", False)
+            )
             if not self.connected:  # Ray reports each ended worker, on standard output
                 stack.enter_context(mock.patch("ray._private.worker._worker_logs_enabled", False))
             if machine:

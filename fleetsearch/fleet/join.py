@@ -4,6 +4,7 @@ import logging
 import re
 import socket
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from unittest import mock
@@ -38,8 +39,8 @@ def join(cluster: Cluster, backend: str | None) -> Iterator[None]:
             raise RunError(f"cannot join {cluster}: {_explain(error, cluster)}") from error
         try:
             yield
-        except (ConnectionError, grpc.RpcError) as error:
-            if isinstance(error, BrokenPipeError):  # of standard error
+        except Exception as error:  # Ray Client has no one exception for a lost connection
+            if ray.is_initialized() and not isinstance(error, grpc.RpcError):
                 raise
             raise RunError(f"the connection to {cluster} was lost") from error
 
@@ -51,8 +52,11 @@ def _reach(cluster: Cluster, stack: ExitStack) -> Address:
         port = stack.enter_context(tunnel(address.host, cluster.login, address.port))
         address = Address("127.0.0.1", port, client=True)
     _knock(address)
-    if address.client or _has_node_here(address):
+    if address.client:
         return address
+    direct = Address(resolve(services.resolve_ip_for_localhost(address.host)), address.port)
+    if _has_node_here(direct):
+        return direct
     address = Address(address.host, CLIENT_PORT, client=True)  # Ray's own driver would crash
     try:
         _knock(address)
@@ -77,10 +81,9 @@ def _knock(address: Address) -> None:
 
 
 def _has_node_here(address: Address) -> bool:
-    services.find_gcs_addresses.cache_clear()
-    wanted = resolve(services.resolve_ip_for_localhost(address.host)), address.port
+    services.find_gcs_addresses.cache_clear()  # type: ignore[attr-defined]
     joined = map(Address.parse, services.find_gcs_addresses())
-    return any((resolve(each.host), each.port) == wanted for each in joined)
+    return any(Address(resolve(each.host), each.port) == address for each in joined)
 
 
 def _connect(address: Address, backend: str | None) -> None:
@@ -88,6 +91,7 @@ def _connect(address: Address, backend: str | None) -> None:
     with (
         gathered_code(backend) as code,
         mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        warnings.catch_warnings(action="ignore"),
     ):
         variables = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
         ray.init(
@@ -108,7 +112,10 @@ def _explain(error: Exception, cluster: Cluster) -> str:
             "RAY_AUTH_TOKEN; if it has none, set RAY_AUTH_MODE=disabled"
         )
     if isinstance(error, ImportError):
-        return f"its head lacks {error.name or 'a library'}: run `pip install .` in a checkout on every host"
+        library = error.name or "a library"
+        return f"its head lacks {library}: run `pip install .` in a checkout on every host"
+    if "client connection timeout" in text:
+        return f"that is not Ray Client's port, which is usually {CLIENT_PORT}"
     if theirs := re.search(r"started with:\s+Ray: (\S+)\s+Python: (\S+)", text):
         python = "{}.{}".format(*sys.version_info)
         fix = f"write {python} after cluster_install.sh in cluster.yaml, and run `ray up` again"

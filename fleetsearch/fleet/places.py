@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import grpc
 import ray
 
 from fleetsearch.backends.registry import CUDA_BACKENDS, backend_class
@@ -30,7 +31,10 @@ class Place:
 
 
 def live_nodes() -> list[Node]:
-    return [node for node in ray.nodes() if node["Alive"]]
+    try:
+        return [node for node in ray.nodes() if node["Alive"]]
+    except grpc.RpcError as error:
+        raise ConnectionError("the head does not answer") from error
 
 
 def gpu_count() -> int:

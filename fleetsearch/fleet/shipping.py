@@ -40,7 +40,7 @@ def _sources(name: str) -> list[Path]:
         spec = find_spec(name)
     except ValueError:  # it was made at run time
         return []
-    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     return [Path(place).absolute() for place in places if place and Path(place).exists()]
 
 

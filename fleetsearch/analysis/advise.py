@@ -129,7 +129,7 @@ def _run(
         for advice in results:
             advice.notes += [*_caveats(advice, neighbours.workload), *bench.notes()]
             advice.notes += advisers[advice.model].stopwatch.flags()
-            advice.faults = [str(incident) for incident in fleet.board.incidents]
+            advice.faults = bench.faults()
         if not stop and not fleet.board.in_service():
             stop = cast(RunError, fleet.no_device())
         if not stop and not any(advice.step_s for advice in results):

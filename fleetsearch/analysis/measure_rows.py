@@ -36,7 +36,7 @@ def as_frame(
         rows += together
     frame = pd.DataFrame(rows, columns=COLUMNS).astype(_TYPES)
     frame.attrs["notes"] = [*bench.notes(), *_uneven_cards(batches, bench)]
-    frame.attrs["faults"] = [str(incident) for incident in bench.fleet.board.incidents]
+    frame.attrs["faults"] = bench.faults()
     return frame
 
 

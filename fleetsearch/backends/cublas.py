@@ -26,7 +26,7 @@ RACE_SAMPLE_S = 200e-6
 _FIRST_CAPABILITY = {"int8": (6, 1), "bf16": (8, 0), "tf32": (8, 0), "fp8": (8, 9)}
 _ALIGNMENT = {"fp8": (16, 16, 16), "int8": (1, 4, 4)}
 # Each of these makes cuBLAS compute in another type than the one asked for.
-_OVERRIDES = (
+TYPE_OVERRIDES = (
     "NVIDIA_TF32_OVERRIDE",
     "CUBLAS_EMULATE_SINGLE_PRECISION",
     "CUBLAS_EMULATE_DOUBLE_PRECISION",
@@ -37,7 +37,7 @@ class CublasBackend(CudaBackend):
     row_alignment_bytes = 1  # as in a user's model, where an odd width costs what it costs
 
     def __init__(self, setup: Setup, index: int) -> None:
-        for name in _OVERRIDES:
+        for name in TYPE_OVERRIDES:
             os.environ.pop(name, None)
         super().__init__(setup, index)
         if self.gpu.capability < _FIRST_CAPABILITY.get(self.dtype, (0, 0)):

@@ -9,7 +9,7 @@ import torch
 
 from fleetsearch.backends import nvml
 from fleetsearch.backends.base import Backend, Product
-from fleetsearch.backends.cublas import _OVERRIDES as TYPE_OVERRIDES
+from fleetsearch.backends.cublas import TYPE_OVERRIDES
 from fleetsearch.backends.host import cpu_device
 from fleetsearch.backends.torch_product import GraphProduct, TorchProduct
 from fleetsearch.model.device import Device, Health, Reading

@@ -15,9 +15,11 @@ from fleetsearch.model.results import Gemm, Measurement
 from fleetsearch.model.shape import Shape
 from fleetsearch.study.batch import Batch
 from fleetsearch.worker import turns, work
-from fleetsearch.worker.timing import REST_S, pace
+from fleetsearch.worker.timing import pace
 
 SUSTAINED_S = 2.0
+# What a sample takes, however small its shape: a rest, and some passes over twice the cache.
+SAMPLE_S = {"cpu": 5.0, "replay": 0.0}
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Bench:
     warm_rates: dict[str, dict[str, float]] = field(default_factory=dict)  # by model and card name
     _others: dict[tuple[str, str], Device] = field(default_factory=dict)  # by model and backend
     _unusable: dict[tuple[str, str | None], str] = field(default_factory=dict)
+    _cold: list[str] = field(default_factory=list)
 
     def start(self, other_backends: Sequence[str] = ()) -> None:
         cards = self.fleet.open_all()
@@ -37,8 +40,11 @@ class Bench:
             self._open(cards, other_backends)
         self.fleet.watcher.status("warming up")
         for job in self.fleet.run(self._warm_up(c) for c in cards if not self_timed(c.device)):
-            if job.passed and job.ran_on:
-                self.warm_rates.setdefault(job.model, {})[job.ran_on.device.name] = job.value.tflops
+            name = self.fleet.board.cards[str(job.card)].device.name
+            if job.passed:
+                self.warm_rates.setdefault(job.model, {})[name] = job.value.tflops
+            else:
+                self._cold.append(f"{name} was not warmed up: {job.shape}: {job.reason}")
 
     def _open(self, cards: list[Card], names: Sequence[str]) -> None:
         task = partial(turns.open_backends, names=names)
@@ -106,14 +112,18 @@ class Bench:
     def _job(self, batch: Batch, card: str | None = None) -> Job:
         device, gemms = self.devices[batch.model], batch.wanted
         shapes = [gemm.shape for gemm in gemms] * batch.rounds
-        each_s = pace(device).settle_s + SUSTAINED_S if batch.method == "sustained" else REST_S
+        each_s = SAMPLE_S.get(device.kind, 0.25)
+        each_s += (pace(device).settle_s + SUSTAINED_S) * (batch.method == "sustained")
         deadline_s = self.fleet.deadline_s(shapes, device, each_s * len(shapes))
+        if device.kind == "command":  # the program starts anew for each sample
+            deadline_s = sum(self.fleet.deadline_s([shape], device) for shape in shapes)
         task = partial(turns.take_turns, gemms=gemms, rounds=batch.rounds, method=batch.method)
         return Job(task, batch.model, deadline_s, shapes[0], card, batch)
 
     def notes(self) -> list[str]:
         """What a reader of the results must know about the fleet."""
         notes = [note for device in self.devices.values() for note in device.notes]
+        notes += self._cold
         notes += [f"{host} did not join in time" for host in self.fleet.missing_hosts]
         for card in self.fleet.cards:
             if card.wrong_answers:
@@ -121,6 +131,10 @@ class Bench:
             elif card.state != CardState.READY:
                 notes.append(f"{card.device} is {card.state}: {card.reason or 'not in use'}")
         return notes
+
+    def faults(self) -> list[str]:
+        """Without the shapes that were merely declined, whose results say so."""
+        return [str(i) for i in self.fleet.board.incidents if i.verdict != Verdict.INFEASIBLE]
 
 
 def _collect(job: Job) -> None:

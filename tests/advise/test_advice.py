@@ -149,6 +149,11 @@ def test_neither_noise_nor_unequal_cards_become_advice():
     assert sum(advice.recommended != advice.present for advice in runs) <= 1
 
 
+def test_a_noisy_device_is_said_to_hide_gains():
+    assert "may be missed" in advise(model(LLAMA), flat, noise=0.2).notes[0]
+    assert not advise(model(LLAMA), flat, noise=0.01).notes
+
+
 def test_the_confirmed_gain_is_unbiased_and_its_interval_covers_the_truth():
     errors, covered = [], []
     for seed in range(200):

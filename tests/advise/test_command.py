@@ -59,10 +59,11 @@ def test_a_table(folder):
 
 
 def test_nothing_measured_is_no_advice(model, cli):
-    model(faults=[{"do": 801, "not_m": [4096, 256]}])
+    model(faults=[{"do": 801, "not_m": [256]}])
     done = cli("advise", *PRODUCT, "--backend", BACKEND, "--tolerance", "0.1%", status=1)
     assert "nothing could be measured" in done.stderr
     assert "keep" not in done.stdout
+    assert "was not warmed up" in done.stdout
 
 
 def test_ctrl_c_keeps_the_products_and_advises_nothing_unconfirmed(model):

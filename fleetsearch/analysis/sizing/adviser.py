@@ -11,11 +11,13 @@ from fleetsearch.analysis.sizing.stopwatch import Pair, Stopwatch
 from fleetsearch.analysis.sizing.workload import Sizes
 from fleetsearch.model.results import Gemm, Measurement
 from fleetsearch.model.shape import MAX_SIDE, Layout, Shape
+from fleetsearch.model.statistics import known_median
 
 if TYPE_CHECKING:
     from fleetsearch.worker.turns import Method
 
 FINALISTS = 4
+NOISY = 0.1
 TOGETHER = "together"
 
 
@@ -51,9 +53,11 @@ class Adviser:
         for name, size in advice.present.items():
             if advice.baseline[name] != size:
                 advice.padded[name] = f"{size} does not divide by the tensor-parallel degree"
-        self._time_baseline()
+        noise = self._time_baseline()
         if self._repair():
-            self._time_baseline()
+            noise = self._time_baseline()
+        if noise > NOISY:
+            advice.notes.append(f"Times are uncertain by {noise:.0%}, so gains may be missed.")
         advice.sizes = [SizeAdvice(name) for name in advice.present]
         for each in list(advice.sizes):
             name, now = each.name, advice.baseline[each.name]
@@ -73,7 +77,8 @@ class Adviser:
         uses = self.neighbours.workload.uses(self.advice.baseline | change)
         return [Gemm(use.shape, self.layout or use.layout) for use in uses]
 
-    def _time_baseline(self) -> None:
+    def _time_baseline(self) -> float:
+        """Return the typical relative error of its times."""
         advice, workload, gemms = self.advice, self.neighbours.workload, self._gemms({})
         timed = self.stopwatch.alone(
             gemms, self._effort.present, "burst", "timing the present sizes"
@@ -93,6 +98,7 @@ class Adviser:
         advice.step_s = sum(each.times * (each.seconds or 0) for each in advice.products) or None
         advice.parameters = workload.parameters(advice.baseline)
         advice.recommended = dict(advice.baseline)
+        return known_median([each.error for each in timed.values()]) or 0.0
 
     def _repair(self) -> bool:
         """If some products do not run, move the baseline to the nearest sizes at which most do."""

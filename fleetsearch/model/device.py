@@ -59,6 +59,11 @@ ABNORMAL_THROTTLE = (
 HARDWARE_XIDS = frozenset({48, 64, 74, 79, 95, 119, 120, 140})
 
 
+def abnormal_throttles(bits: int | None) -> str:
+    found = Throttle((bits or 0) & ABNORMAL_THROTTLE)
+    return ", ".join(str(bit.name).lower().replace("_", " ") for bit in found)
+
+
 @dataclass(frozen=True)
 class Reading:
     """The fast sensors, at one moment or summed up over a measurement."""

@@ -1,6 +1,6 @@
 """From a measurement to a figure: its shares of the peaks, and what a reader must know."""
 
-from fleetsearch.model.device import ABNORMAL_THROTTLE, Device, Throttle
+from fleetsearch.model.device import Device, abnormal_throttles
 from fleetsearch.model.peaks import ceiling_tflops
 from fleetsearch.model.records import Figure
 from fleetsearch.model.results import Measurement
@@ -16,9 +16,8 @@ def flags(measurement: Measurement, device: Device) -> tuple[str, ...]:
     ceiling = ceiling_tflops(device, top) if top else None
     if ceiling and measurement.tflops > ceiling * (1 + CLOCK_READING_ERROR):
         found.append(f"ERROR: above the ceiling of {ceiling:.1f} at {top:.0f} MHz; do not publish")
-    if reasons := Throttle((reading.throttle or 0) & ABNORMAL_THROTTLE):
-        names = (str(reason.name).lower().replace("_", " ") for reason in reasons)
-        found.append(f"throttled: {', '.join(names)}")
+    if names := abnormal_throttles(reading.throttle):
+        found.append(f"throttled: {names}")
     clock, most = reading.sm_clock_mhz, device.max_clock_mhz
     if clock and most and clock < SLOW_CLOCK * most:
         found.append(f"slow: the clock was {clock / most:.0%} of its maximum")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fleetsearch.model import peaks, waves
-from fleetsearch.model.device import ABNORMAL_THROTTLE, Device, Throttle
+from fleetsearch.model.device import Device, Throttle, abnormal_throttles
 from fleetsearch.model.figures import SLOW_CLOCK
 from fleetsearch.model.memory import ROW_PADDING_BYTES, traffic_bytes
 from fleetsearch.model.results import Measurement
@@ -67,11 +67,6 @@ def _memory_bound(measurement: Measurement, memory_roof: float) -> str:
     each = intensity(measurement.shape, measurement.dtype)
     share = measurement.tflops / memory_roof
     return f"memory-bound: {each:.3g} operations a byte, at {share:.0%} of the bandwidth"
-
-
-def abnormal_throttles(bits: int | None) -> str:
-    found = Throttle((bits or 0) & ABNORMAL_THROTTLE)
-    return ", ".join(str(bit.name).lower().replace("_", " ") for bit in found)
 
 
 def _throttled(measurement: Measurement, device: Device) -> str:

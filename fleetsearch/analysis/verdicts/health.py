@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from statistics import median_high
 
 from fleetsearch.analysis.verdicts.evidence import Evidence, Reason
-from fleetsearch.model.device import Health, Reading, Throttle
+from fleetsearch.model.device import Health, Reading, Throttle, abnormal_throttles
 from fleetsearch.model.figures import SLOW_CLOCK
 from fleetsearch.model.results import typical
-from fleetsearch.model.roofline import abnormal_throttles
 
 # The driver eases a warm card down by itself. These are the hardware's last resorts.
 EMERGENCY = Throttle.HARDWARE_SLOWDOWN | Throttle.HARDWARE_THERMAL | Throttle.POWER_BRAKE

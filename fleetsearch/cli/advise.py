@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
-from fleetsearch.cli.options import Json, Peak, with_fleet_options
-from fleetsearch.cli.progress import Progress
-from fleetsearch.model.errors import Interrupted, RunError
+from fleetsearch.cli.options import Bandwidth, Json, Peak, with_fleet_options
+from fleetsearch.cli.running import run_and_show
 
 
 def _size(meaning: str, *names: str) -> Any:
@@ -16,6 +15,7 @@ def _size(meaning: str, *names: str) -> Any:
 
 @with_fleet_options
 def advise(
+    context: Context,
     config: Annotated[
         Path | None, Option(help="A Hugging Face config.json, or its folder.", metavar="FILE")
     ] = None,
@@ -42,53 +42,17 @@ def advise(
     ] = None,
     tolerance: Annotated[str, Option(help="How far a size may move.", metavar="PERCENT")] = "5%",
     peak: Peak = None,
-    bandwidth: Annotated[
-        float | None, Option(help="The device's memory bandwidth in GB/s.")
-    ] = None,
+    bandwidth: Bandwidth = None,
     json: Json = False,
-    **fleet: Any,
 ) -> None:
     """Find sizes near your model's that run faster, and by how much."""
     from fleetsearch.analysis import advise as api
 
-    try:
-        with Progress() as watcher:
-            results = api.advise(
-                config=config,
-                hidden=hidden,
-                mlp=mlp,
-                vocab=vocab,
-                heads=heads,
-                kv_heads=kv_heads,
-                layers=layers,
-                gated=gated,
-                fused=fused,
-                tokens=tokens,
-                tp=tp,
-                inference=inference,
-                m=m,
-                n=n,
-                k=k,
-                layout=layout,
-                tolerance=tolerance,
-                peak=peak,
-                bandwidth=bandwidth,
-                watcher=watcher,
-                **fleet,
-            )
-    except (Interrupted, RunError) as error:
-        if error.results:
-            _show(error.results, json)
-        raise
-    _show(results, json)
+    run_and_show(api.advise, context, _print, lambda results: {"advice": results})
 
 
-def _show(results: Any, json: bool) -> None:
+def _print(results: Any) -> None:
     from fleetsearch.cli.advise_summary import print_advice
-    from fleetsearch.cli.output import print_json
 
-    if json:
-        print_json({"advice": results})
-    else:
-        for advice in results:
-            print_advice(advice)
+    for advice in results:
+        print_advice(advice)

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -21,8 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _name in COMMANDS:
-    if find_spec(f"fleetsearch.cli.{_name}"):
-        app.command(_name)(getattr(import_module(f"fleetsearch.cli.{_name}"), _name))
+    app.command(_name)(getattr(import_module(f"fleetsearch.cli.{_name}"), _name))
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,16 +1,26 @@
 """The `audit` command."""
 
 from collections import Counter
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from fleetsearch.analysis import audit as api
-from fleetsearch.cli.options import Json, K, M, N, Peak, StorageUrl, with_fleet_options
-from fleetsearch.cli.output import print_json, print_next_steps
-from fleetsearch.cli.progress import Progress, printable
-from fleetsearch.model.errors import Interrupted, RunError
+from fleetsearch.cli.options import (
+    Json,
+    K,
+    M,
+    N,
+    Name,
+    Peak,
+    ShapesFile,
+    StorageUrl,
+    with_fleet_options,
+)
+from fleetsearch.cli.output import print_next_steps
+from fleetsearch.cli.progress import printable
+from fleetsearch.cli.running import run_and_show
 from fleetsearch.model.text import rate
 from fleetsearch.study.plan import DEFAULT_STORAGE
 
@@ -20,6 +30,7 @@ if TYPE_CHECKING:
 
 @with_fleet_options
 def audit(
+    context: Context,
     expect: Annotated[int | None, Option(help="Fail with fewer cards than this.")] = None,
     baseline: Annotated[
         str | None, Option(help="An earlier audit: its name, or its --json file.", metavar="AUDIT")
@@ -35,51 +46,22 @@ def audit(
     m: M = None,
     n: N = None,
     k: K = None,
-    shapes: Annotated[
-        Path | None, Option(help="A table with the columns m, n and k.", metavar="FILE")
-    ] = None,
-    name: Annotated[str | None, Option("--name", help="Store it under this name.")] = None,
+    shapes: ShapesFile = None,
+    name: Name = None,
     storage: StorageUrl = DEFAULT_STORAGE,
     json: Json = False,
-    **fleet: Any,
 ) -> None:
     """Load every card at once, and name those that are slow, wrong or missing.
 
     The exit status is 1 if any card fails or is untested.
     """
-    try:
-        with Progress() as watcher:
-            result = api.audit(
-                m=m,
-                n=n,
-                k=k,
-                shapes=shapes,
-                study=study,
-                expect=expect,
-                baseline=baseline,
-                min_tflops=min_tflops,
-                peak=peak,
-                time=time,
-                name=name,
-                storage=storage,
-                watcher=watcher,
-                **fleet,
-            )
-    except (Interrupted, RunError) as error:
-        if error.results:
-            _show(error.results, storage, json)  # type: ignore[arg-type]
-        raise
-    _show(result, storage, json)
-    if not result.passed:
+    if not run_and_show(api.audit, context, partial(_print, storage=storage)).passed:
         raise Exit(1)
 
 
-def _show(result: "Audit", storage: str, json: bool) -> None:
+def _print(result: "Audit", storage: str) -> None:
     from fleetsearch.model.audit_records import WORST_FIRST
 
-    if json:
-        print_json(result)
-        return
     print(printable(f"{result.study}: {'; '.join(result.labels)}"))
     for model, shapes in result.shapes.items():
         on = f" on {model}" * (len(result.shapes) > 1)

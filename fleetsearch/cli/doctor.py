@@ -1,23 +1,19 @@
 """The `doctor` command."""
 
-from typing import Any
+from typer import Context
 
 from fleetsearch.analysis import doctor as api
 from fleetsearch.cli.options import Json, with_fleet_options
-from fleetsearch.cli.output import print_json, print_table
-from fleetsearch.cli.progress import Progress, printable
+from fleetsearch.cli.output import print_table
+from fleetsearch.cli.progress import printable
+from fleetsearch.cli.running import run_and_show
 from fleetsearch.model.errors import RunError
 
 
 @with_fleet_options
-def doctor(json: Json = False, **fleet: Any) -> None:
+def doctor(context: Context, json: Json = False) -> None:
     """Print the devices and versions, and test each device."""
-    with Progress() as watcher:
-        diagnosis = api.doctor(watcher=watcher, **fleet)
-    if json:
-        print_json(diagnosis)
-    else:
-        _print(diagnosis)
+    diagnosis = run_and_show(api.doctor, context, _print)
     if diagnosis.problems:
         raise RunError("; ".join(diagnosis.problems))
 

@@ -21,6 +21,11 @@ K = Annotated[str | None, _sizes("k")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 StorageUrl = Annotated[str, Option(metavar="URL", help="An SQLite or PostgreSQL database.")]
 Peak = Annotated[float | None, Option(help="The device's dense peak in TFLOP/s.")]
+Bandwidth = Annotated[float | None, Option(help="The device's memory bandwidth in GB/s.")]
+ShapesFile = Annotated[
+    Path | None, Option(help="A table with the columns m, n and k.", metavar="FILE")
+]
+Name = Annotated[str | None, Option("--name", help="Store it under this name.")]
 
 
 def _fleet_options(
@@ -57,8 +62,8 @@ def _fleet_options(
 
 
 def with_fleet_options(function: Callable[..., None]) -> Callable[..., None]:
-    """Give a command that takes `**fleet` the options of FleetOptions."""
-    own = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
+    """Add the options of FleetOptions to a command, which finds them in `context.params`."""
+    own = list(inspect.signature(function).parameters.values())
     names = {parameter.name for parameter in own}
     shared = [
         p for p in inspect.signature(_fleet_options).parameters.values() if p.name not in names
@@ -66,7 +71,7 @@ def with_fleet_options(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def command(**values: Any) -> None:
-        function(**values)
+        function(**{name: values[name] for name in names})
 
     command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
     command.__annotations__ = _fleet_options.__annotations__ | function.__annotations__

@@ -4,8 +4,6 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from fleetsearch.cli.progress import printable
-from fleetsearch.model.text import known as known
-from fleetsearch.model.text import rate as rate
 from fleetsearch.study.plan import DEFAULT_STORAGE
 
 

@@ -1,15 +1,24 @@
 """The `roofline` command."""
 
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from fleetsearch.analysis import roofline as api
-from fleetsearch.cli.options import Json, K, M, N, StorageUrl, with_fleet_options
-from fleetsearch.cli.output import print_json, print_next_steps, print_table
-from fleetsearch.cli.progress import Progress, printable
-from fleetsearch.model.errors import Interrupted, RunError
+from fleetsearch.cli.options import (
+    Json,
+    K,
+    M,
+    N,
+    Name,
+    ShapesFile,
+    StorageUrl,
+    with_fleet_options,
+)
+from fleetsearch.cli.output import print_next_steps, print_table
+from fleetsearch.cli.progress import printable
+from fleetsearch.cli.running import run_and_show
 from fleetsearch.model.text import known, rate
 from fleetsearch.study.plan import DEFAULT_STORAGE
 
@@ -19,45 +28,24 @@ if TYPE_CHECKING:
 
 @with_fleet_options
 def roofline(
+    context: Context,
     m: M = None,
     n: N = None,
     k: K = None,
-    shapes: Annotated[
-        Path | None, Option(help="A table with the columns m, n and k.", metavar="FILE")
-    ] = None,
+    shapes: ShapesFile = None,
     study: Annotated[
         str | None, Option(help="Explain this stored search's best shapes.", metavar="NAME")
     ] = None,
-    name: Annotated[str | None, Option("--name", help="Store it under this name.")] = None,
+    name: Name = None,
     storage: StorageUrl = DEFAULT_STORAGE,
     json: Json = False,
-    **fleet: Any,
 ) -> None:
     """Measure the compute roof for each type and the bandwidths, and explain any given shapes."""
-    try:
-        with Progress() as watcher:
-            found = api.roofline(
-                m=m,
-                n=n,
-                k=k,
-                shapes=shapes,
-                study=study,
-                name=name,
-                storage=storage,
-                watcher=watcher,
-                **fleet,
-            )
-    except (Interrupted, RunError) as error:
-        if error.results:
-            _show(error.results, storage, json)
-        raise
-    _show(found, storage, json)
+    text = partial(_print, storage=storage)
+    run_and_show(api.roofline, context, text, lambda found: {"rooflines": found})
 
 
-def _show(rooflines: Any, storage: str, json: bool) -> None:
-    if json:
-        print_json({"rooflines": rooflines})
-        return
+def _print(rooflines: Any, storage: str) -> None:
     for found in rooflines:
         print(printable(f"{found.study}: {found.label}"))
         print(printable(f"Measured on {found.device}"))

@@ -1,18 +1,28 @@
 """The `search` command."""
 
+from functools import partial
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
-from fleetsearch.cli.options import Json, K, M, N, Peak, StorageUrl, with_fleet_options
-from fleetsearch.cli.progress import Progress
-from fleetsearch.model.errors import Interrupted, RunError
+from fleetsearch.cli.options import (
+    Bandwidth,
+    Json,
+    K,
+    M,
+    N,
+    Peak,
+    StorageUrl,
+    with_fleet_options,
+)
+from fleetsearch.cli.running import run_and_show
 from fleetsearch.study import search as api
 from fleetsearch.study.plan import DEFAULT_STORAGE, SAMPLERS
 
 
 @with_fleet_options
 def search(
+    context: Context,
     m: M = None,
     n: N = None,
     k: K = None,
@@ -31,54 +41,29 @@ def search(
     ] = None,
     confirm: Annotated[bool, Option(help="Measure the finalists afresh for a headline.")] = True,
     peak: Peak = None,
-    bandwidth: Annotated[
-        float | None, Option(help="The device's memory bandwidth in GB/s.")
-    ] = None,
+    bandwidth: Bandwidth = None,
     sm_count: Annotated[int | None, Option(help="The device's number of SMs.")] = None,
     study: Annotated[
         str | None, Option(help="Name the study, and continue it if it exists.", metavar="NAME")
     ] = None,
     storage: StorageUrl = DEFAULT_STORAGE,
     json: Json = False,
-    **fleet: Any,
 ) -> None:
     """Find the M, N and K at which each device multiplies fastest.
 
     With neither --trials nor --time, the search stops when more trials are unlikely to gain.
     """
-    try:
-        with Progress() as watcher:
-            studies = api.search(
-                m=m,
-                n=n,
-                k=k,
-                trials=trials,
-                time=time,
-                sampler=sampler,
-                seed=seed,
-                objective=objective,
-                confirm=confirm,
-                peak=peak,
-                bandwidth=bandwidth,
-                sm_count=sm_count,
-                study=study,
-                storage=storage,
-                watcher=watcher,
-                **fleet,
-            )
-    except (Interrupted, RunError) as error:
-        if error.results:
-            _show(error.results, storage, json)
-        raise
-    _show(studies, storage, json)
+    run_and_show(api.search, context, partial(_print, storage=storage), _document)
 
 
-def _show(studies: Any, storage: str, json: bool) -> None:
-    from fleetsearch.cli.output import print_json
-    from fleetsearch.cli.summary import print_study, study_document
+def _print(studies: Any, storage: str) -> None:
+    from fleetsearch.cli.summary import print_study
 
-    if json:
-        print_json({"studies": [study_document(study) for study in studies]})
-    else:
-        for study in studies:
-            print_study(study, storage)
+    for study in studies:
+        print_study(study, storage)
+
+
+def _document(studies: Any) -> object:
+    from fleetsearch.cli.summary import study_document
+
+    return {"studies": [study_document(study) for study in studies]}

@@ -9,6 +9,7 @@ import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, IntDistribution
 
+from fleetsearch.backends.numba_choice import Chooser
 from fleetsearch.model.waves import COMMON_TILES, efficiency
 from fleetsearch.study.samplers.guided import GuidedSampler
 
@@ -18,8 +19,10 @@ WINDOW = 64  # trials to average over: two rounds of the sampler
 
 def new_study(options: argparse.Namespace) -> tuple[optuna.Study, GuidedSampler]:
     rows = np.random.default_rng(0).integers(1, 1281, (options.candidates, 3)) * 16
-    facts = (None, None, None) if options.no_facts else (132, 989, 3350)
-    sampler = GuidedSampler(*facts, candidates=rows if len(rows) else None, space=SPACE)
+    sms, peak, bandwidth = (None, None, None) if options.no_facts else (132, 989, 3350)
+    tiles = tuple(Chooser("wgmma", "bf16", (9, 0), 132).variants) if options.own_tiles else ()
+    candidates = rows if len(rows) else None
+    sampler = GuidedSampler(sms, peak, bandwidth, candidates=candidates, tiles=tiles, space=SPACE)
     return optuna.create_study(direction="maximize", sampler=sampler), sampler
 
 
@@ -35,6 +38,7 @@ def main() -> None:
     parser.add_argument("--in-flight", type=int, default=1)
     parser.add_argument("--candidates", type=int, default=0, help="search this many random rows")
     parser.add_argument("--no-facts", action="store_true")
+    parser.add_argument("--own-tiles", action="store_true", help="those of the numba backend")
     options = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
 

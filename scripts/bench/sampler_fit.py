@@ -79,7 +79,7 @@ def fit_prior(start: Prior, samples: list[Sample], devices: list[str]) -> Prior:
     def loss() -> torch.Tensor:
         optimiser.zero_grad()
         means, sds, heights, sharp = moved()
-        total = sum(0.5 * (move**2).sum() for move in moves)
+        total = 0.5 * torch.cat([move.flatten() for move in moves]).square().sum()
         for (which, columns, gaps, shares), device, own in zip(
             samples, devices, moves[4].exp(), strict=True
         ):

@@ -107,10 +107,12 @@ class Method:
     on_indices: bool = True  # it proposes a place on each axis, and gets the nearest row
     in_flight: int = 1
     goal: float = GOAL
+    stops_itself: bool = False
 
     def __call__(self, table: Table, seed: int) -> Rows:
         noise = np.random.default_rng([seed, 7])
-        study = optuna.create_study(direction="maximize", sampler=self.sampler(table, seed))
+        sampler = self.sampler(table, seed)
+        study = optuna.create_study(direction="maximize", sampler=sampler)
         ends = zip(table.shapes.min(axis=0), table.shapes.max(axis=0), strict=True)
         if self.on_indices:
             ends = zip((0, 0, 0), table.last_index, strict=True)
@@ -123,6 +125,12 @@ class Method:
             if len(running) == self.in_flight:
                 trial, row = running.popleft()
                 study.tell(trial, table.tflops[row] * noise.normal(1, NOISE))
+            if (
+                self.stops_itself
+                and isinstance(sampler, GuidedSampler)
+                and sampler.converged(study)
+            ):
+                break
             trial = study.ask(space)
             point = tuple(trial.params[side] for side in "mnk")
             rows.append(table.nearest(point) if self.on_indices else table.rows[point])
@@ -141,6 +149,7 @@ def _uninformed(table: Table, seed: int) -> GuidedSampler:
     return GuidedSampler(dtype=table.facts.dtype, candidates=table.shapes, seed=seed)
 
 
+UNTIL_CONVERGED = Method(_informed, 1000, on_indices=False, goal=np.inf, stops_itself=True)
 METHODS: dict[str, Callable[[Table, int], Rows]] = {
     "guided": Method(_informed, 500, on_indices=False),
     "guided-8": Method(_informed, 500, on_indices=False, in_flight=8),

@@ -12,7 +12,7 @@ from statistics import geometric_mean
 
 import numpy as np
 import optuna
-from sampler_replay import GOAL, METHODS, Cost, Rows, Table, add_table_arguments
+from sampler_replay import GOAL, METHODS, UNTIL_CONVERGED, Cost, Rows, Table, add_table_arguments
 
 STOCK = ("de", "tpe", "cmaes", "gp", "random", "grid")
 SLOW = ("de", "tpe", "cmaes", "gp")
@@ -57,6 +57,16 @@ def print_ratios(names: list[str], costs: list[dict[str, Cost]]) -> None:
             print(f"| {label}, {unit.replace('_s', '-seconds')} | {cells} |")
 
 
+def print_stopping(tables: list[Table], seeds: int) -> None:
+    print("\n| Guided, until it stops | Median trials | Best tried: median | Worst seed |")
+    print("|---|---|---|---|")
+    for table in tables:
+        runs = [UNTIL_CONVERGED(table, seed) for seed in range(seeds)]
+        trials, best = [len(rows) for rows in runs], [table.share[rows].max() for rows in runs]
+        cells = f"{np.median(trials):.0f} | {np.median(best):.1%} | {min(best):.1%}"
+        print(f"| {table.path.stem} | {cells} |")
+
+
 def plot(tables: list[Table], runs: list[Runs], path: Path) -> None:
     from matplotlib.figure import Figure
 
@@ -76,6 +86,7 @@ def plot(tables: list[Table], runs: list[Runs], path: Path) -> None:
                 label=method,
                 linewidth=2.4 if method.startswith("guided") else 1.1,
                 marker="o",
+                markersize=11 if method == "guided" else 6,
                 markevery=[-1] if curve[-1] >= GOAL else [],
             )
         axes.axhline(100 * GOAL, color="0.6", linestyle=":", linewidth=1)
@@ -117,6 +128,8 @@ def main() -> None:
     names = [table.path.stem for table in options.tables]
     print_costs(names, costs)
     print_ratios(names, costs)
+    if "guided" in options.samplers:
+        print_stopping(options.tables, options.seeds)
     if options.plot:
         plot(options.tables, runs, options.plot)
 

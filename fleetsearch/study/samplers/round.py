@@ -75,7 +75,7 @@ class Round:
         rivals = seen[inside[self._rows] & ~np.isinf(outcomes)]
         cost = self.pool.log_trial_s(mean)
         if self._history.failed == self._history.finished >= FAILURES_TO_SWEEP:
-            # Nothing works where the prior points, so visit every scale, spread by the golden ratio.
+            # Nothing works where the prior points, so visit every scale in golden-ratio steps.
             volume = self.pool.places[:, :3].sum(axis=1)
             target = volume.min() + np.ptp(volume) * (self._read * 0.618 % 1)
             score = mean - np.abs(volume - target)

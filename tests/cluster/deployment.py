@@ -40,6 +40,7 @@ def prepare(lab):
     laptop.lend_libraries("venv")
     laptop.export(PATH=f"{HOME}/venv/bin:{SYSTEM_PATH}")
     laptop.export(PYTHONPATH=f"{HOME}/checkout:{HOME}/checkout/kernels")
+    laptop.export(RAY_CLIENT_RECONNECT_GRACE_PERIOD="5")
     laptop.folder = "checkout"
     for host in lab.head, lab.worker:
         # The install script finds this, and pip then has only fleetsearch itself to install.

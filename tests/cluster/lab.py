@@ -69,10 +69,11 @@ class Host:
         for file, text in etc.items():
             (self.tmp / file).write_text(text)
             steps.append(shlex.join(["mount", "--bind", str(self.tmp / file), f"/etc/{file}"]))
-        for needed in {Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve()}:
-            if needed.is_relative_to("/tmp"):
-                (view := self.tmp / needed.relative_to("/tmp")).mkdir(parents=True, exist_ok=True)
-                steps.append(shlex.join(["mount", "--bind", "-o", "ro", str(needed), str(view)]))
+        for python in sorted({Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve()}):
+            view = python  # read-only, and still in sight once /tmp is replaced
+            if python.is_relative_to("/tmp"):
+                (view := self.tmp / python.relative_to("/tmp")).mkdir(parents=True, exist_ok=True)
+            steps.append(shlex.join(["mount", "--bind", "-o", "ro", str(python), str(view)]))
         steps += [f"mount --rbind {shlex.quote(str(self.tmp))} /tmp", "mount -t tmpfs run /run"]
         steps += ["mkdir /run/sshd", "echo ready", "cat", "exit"]
         self._holder = subprocess.Popen(

@@ -60,13 +60,13 @@ def cards_at_work(log):
 def test_the_laptop_waits_for_the_worker_and_survives_faults_through_ray_client(lab):
     steer(lab.head, [{"do": 214, "times": 1}], slow=True)  # an uncorrectable ECC error
     rules = [{"do": "hang", "card": [0], "times": 1}, {"do": "segfault", "card": [1], "times": 1}]
-    log = steer(lab.worker, rules)
+    log = steer(lab.worker, rules, slow=True)
     options = "--trials 30 --wait 600 --trial-timeout 15 --reset-command 'touch /tmp/reset'"
     driver = Driver(lab.laptop, f"{SEARCH} {options}")
     driver.until_said(f"waiting up to 600 s for {lab.worker.address}")
     lab.plug(lab.worker)
-    driver.until(lambda: cards_at_work(log))
-    hurry(lab.head)
+    driver.until(lambda: cards_at_work(log) == {0, 1})
+    hurry(lab.head, lab.worker)
     (study,) = driver.finish()["studies"]
 
     assert (study["trials"], states(study)) == (30, dict.fromkeys(CARDS, "ready"))
@@ -168,14 +168,21 @@ def test_a_killed_driver_leaves_no_tunnel_and_no_worker_and_a_silent_head_is_an_
 
 
 def test_ray_down_leaves_nothing_running_and_nothing_was_sent_outside(whole):
-    until(lambda: any("cluster_worker" in line for line in whole.worker.processes()), str)
+    log = steer(whole.worker, slow=True)
+    driver = Driver(whole.laptop, f"{SEARCH} --trials 100000")
+    driver.until(lambda: cards_at_work(log))
     whole.laptop.run("ray down -y cluster.yaml")
+    driver.finish(status=1)
+    assert re.search(r"\nerror: .*(was lost|no device is left)", driver.errors.read_text())
+    assert not list(whole.laptop.tmp.glob("ray/session*")), "the driver started a Ray of its own"
     for host in whole.hosts:
         until(lambda host=host: not host.processes(), host.processes)
 
-    for host in whole.laptop, whole.head:
-        done = host.run(f"{QUICK} --slots 1")
-        assert "is not up (`ray up cluster.yaml` starts it): running on this machine" in done.stderr
+    said = whole.laptop.run(f"{QUICK} --slots 1").stderr
+    assert "is not up (`ray up cluster.yaml` starts it): running on this machine" in said
+    for host in whole.head, whole.worker:  # only local mode looks for the program, and fails early
+        host.folder = "fleetsearch-cluster"
+        assert "is not up" in host.run("fleetsearch search --command absent", status=2).stderr
 
     # An attempt on any other address finds no route, and a look-up of any name reaches the switch.
     assert [host.counter("Ip", "OutNoRoutes") for host in whole.hosts] == [0, 0, 0]

@@ -83,7 +83,7 @@ class NumbaBackend(CudaBackend):
             notes.append(f"The {self.family} kernel is forced; {self._families[0]} is faster here.")
         if faster := self._faster_instructions():
             notes.append(
-                f"This GPU has {faster}, which the numba kernels do not use: "
+                f"GPUs of this generation have {faster}, which the numba kernels do not use: "
                 f"for its full {self.dtype} rate, use --backend cublas."
             )
         return notes
@@ -95,7 +95,7 @@ class NumbaBackend(CudaBackend):
         if capability[0] == 12 and self.dtype == "fp8":
             return "block-scaled fp8 instructions"
         if capability[0] == 7 and self.dtype == "fp16":
-            return "tensor cores from before sm_80"
+            return "early tensor cores"
         return None
 
 

@@ -88,7 +88,7 @@ def cache_folder() -> Path:
 
 @cache
 def source_digest(*modules: str) -> str:
-    """A digest of these modules and of all that they import from this package or their own."""
+    """A digest of these modules and of all that they import, with `from`, from our packages."""
     packages = "|".join({PACKAGE, *(module.split(".")[0] for module in modules)})
     imports = re.compile(rf"^ *from ((?:{packages})[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
     sources: dict[str, str] = {}

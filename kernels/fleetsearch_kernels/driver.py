@@ -64,6 +64,11 @@ class Function:
     def resident_clusters(self) -> int:
         """How many clusters run at once. Each must fit in one GPC, so some SMs may be left out."""
         config = self._config((1024 * self.kernel.cluster,))
+        size = cu.CUlaunchAttribute()
+        size.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        sides = size.value.clusterDim
+        sides.x, sides.y, sides.z = self.kernel.cluster, 1, 1
+        config.attrs, config.numAttrs = [size], 1
         return int(call(cu.cuOccupancyMaxActiveClusters, self.handle, config))
 
     def bind(self, grid: int | tuple[int, ...], *args: Any, early: bool = True) -> Launch:

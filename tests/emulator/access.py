@@ -25,11 +25,13 @@ def locator(op: Op, operand: Address, size: int, space: str | None = None) -> Lo
     read, named = op.reader(operand, np.int64), operand.base in op.program.symbols
 
     def locate(warp: Any, lanes: np.ndarray) -> tuple[Memory, np.ndarray]:
-        addresses, memory = read(warp), warp.grid.memory
+        addresses = read(warp)
         if space == "shared" or (not space and addresses[lanes.argmax()] >= SHARED_WINDOW):
             addresses = (addresses & 0xFFFFFFFF) + (warp.block.base if named else 0)
             memory = warp.block.shared
             memory.check_banks(addresses, lanes, size)
+        else:
+            memory = warp.memory
         return memory, addresses if lanes is ALL else addresses[lanes]
 
     return locate

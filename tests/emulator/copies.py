@@ -113,7 +113,7 @@ def tensor_copy(op: Op) -> Run:
                 raise IllegalAddress(f"a box at shared address {address:#x}")
             warp.block.shared.find(np.array([address]), 128 * described.box_rows)
             chunks = swizzled(address & OFFSET_MASK, described.box_rows, 8)
-            window = described.window(warp.grid.memory, column, row)
+            window = described.window(warp.memory, column, row)
             if loading:
                 _start_load(warp.block, described, window, chunks, *signal)
             else:
@@ -159,7 +159,7 @@ def thread_copy(op: Op) -> Run:
         if counts.max() > size:
             raise EmulationError("cp.async's source size is more than its copy size")
         if counts.any():
-            rows[counts > 0] = warp.grid.memory.load(source(warp)[lanes][counts > 0], size)
+            rows[counts > 0] = warp.memory.load(source(warp)[lanes][counts > 0], size)
             rows *= np.arange(size) < counts[:, None]
         shared.store(addresses, np.full_like(rows, POISON))
         warp.groups["async"].add(

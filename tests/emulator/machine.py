@@ -68,7 +68,13 @@ class Warp:
         self.paths = {0: self.live}  # position in the program: the lanes that are there
         self.groups: dict[str, Groups] = defaultdict(Groups)
         self.passed: Counter[Any] = Counter()  # for each barrier, how often this warp arrived
-        self.waiting = False
+        self.waiting, self.early = False, self.grid.program.starts_early
+
+    @property
+    def memory(self) -> GlobalMemory:
+        if self.early:
+            raise EmulationError("touched global memory before griddepcontrol.wait")
+        return self.grid.memory
 
     def write(self, name: str, lanes: np.ndarray, values: np.ndarray) -> None:
         """Registers are replaced and never changed in place, so they can share arrays."""

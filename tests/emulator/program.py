@@ -109,6 +109,7 @@ class Program:
     registers: dict[str, np.ndarray] = field(default_factory=dict)  # as they are at the start
     ops: list[Op] = field(default_factory=list)
     cluster: int = 1
+    starts_early: bool = False  # it may begin before the kernel ahead of it has ended
     dynamic_shared_start: int = SHARED_START
 
     def width(self, name: str) -> int:
@@ -134,7 +135,7 @@ class Program:
 def parse(text: str) -> Program:
     text = re.sub(r"//.*|^\s*\.(loc|file)\b.*", "", text, flags=re.MULTILINE)
     header, body = re.search(r"\.entry(.*?)\n\{(.*)", text.split(".section")[0], re.S).groups()
-    program = Program()
+    program = Program(starts_early="griddepcontrol" in body)
     for kind, name, count in re.findall(
         r"\.param[^,]*?\.([busf]\d+)\b[^,]*?(\w+_param_\d+)(?:\[(\d+))?", header
     ):

@@ -174,7 +174,7 @@ def move(op: Op) -> Run:
 
 
 @instruction("bra", "ret", "exit")  # the scheduler does these
-@instruction("fence", "membar", "griddepcontrol", "prefetch", "nanosleep")
+@instruction("fence", "membar", "griddepcontrol.launch_dependents", "prefetch", "nanosleep")
 def nothing(_op: Op) -> Run:
     return lambda _warp, _lanes: None
 

@@ -49,6 +49,11 @@ def cluster_wait(_op: Op) -> Run:
     )
 
 
+@instruction("griddepcontrol.wait")
+def wait_for_previous_kernel(_op: Op) -> Run:
+    return lambda warp, _lanes: setattr(warp, "early", False)
+
+
 @instruction("elect", whole_warp=True)
 def elect(op: Op) -> Run:
     write = op.writer(op.operands[0][1])

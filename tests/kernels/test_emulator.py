@@ -64,6 +64,7 @@ BUGS = {
     "sums read early": ("wgmma", r"wgmma.wait_group.sync.aligned 0;", ""),
     "a box reused early": ("wgmma", r"wait_group.read 1", "wait_group.read 2"),
     "an exit during a store": ("wgmma", r"cp.async.bulk.wait_group.read 0;", ""),
+    "no wait for the last kernel": ("wgmma", r"griddepcontrol.wait;", ""),
     "no proxy fence": ("wgmma", r"fence.proxy.async.shared::cta;", ""),
     "no cluster barrier": ("wgmma", r"barrier.cluster.wait;", ""),
     "no multicast": ("wgmma", r"\.multicast::cluster (.*), %rs\d+;", r" \1;"),

@@ -78,5 +78,5 @@ def test_the_sweep(tmp_path):
 
 @pytest.mark.exhaustive
 def test_the_gpu_tests(tmp_path):
-    chosen = "tests/kernels/test_on_gpu.py", "-k", "fma-fp64 or (wgmma and int8)"
-    assert "2 passed" in python(tmp_path, "-m", "pytest", "-p", "no:cacheprovider", *chosen)
+    chosen = "tests/kernels/test_on_gpu.py", "-k", "mma-fp64"
+    assert "1 passed" in python(tmp_path, "-m", "pytest", "-p", "no:cacheprovider", *chosen)

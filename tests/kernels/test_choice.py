@@ -47,7 +47,7 @@ def test_only_the_last_wave_is_split_and_only_if_that_pays():
 @pytest.mark.parametrize(
     ("shape", "tile", "split"),
     [
-        ((4224, 8192, 8192), (128, 256), True),  # 8 waves but for the half of a cluster's row
+        ((4224, 8192, 8192), (128, 256), True),  # 8.24 waves, as a cluster takes 256 rows
         ((8448, 8192, 8192), (128, 256), False),  # 16 whole waves
         ((2304, 2304, 8192), (128, 256), True),  # 1.23 waves
         ((2304, 2304, 64), None, False),  # too short to split

@@ -21,9 +21,9 @@ def test_every_variant_is_right_and_repeats_bit_for_bit(family, dtype):
     if family not in catalog.families(dtype, gpu.capability):
         pytest.skip(f"{gpu.name} has no {family} for {dtype}")
     for variant in built([*catalog.variants(family, dtype, gpu.capability)], gpu.capability):
-        # A little over one wave, ragged on every side, and deep enough to lap the longest ring.
-        tiles = int(np.sqrt(gpu.sm_count))
-        shape = Shape(tiles * variant.m + 9, tiles * variant.n + 7, 13 * variant.k + 3)
+        # A little over one wave, ragged on every side, and deep enough to lap its ring.
+        tiles, steps = int(np.sqrt(gpu.sm_count)), getattr(variant, "stages", 2)
+        shape = Shape(tiles * variant.m + 9, tiles * variant.n + 7, steps * variant.k + 3)
         backend = Forced(Plan(variant, splits=3))
         checks.check_product(backend, shape, "nt")
         product, digests = backend.prepare(shape, "nt", 0), set()

@@ -19,6 +19,7 @@ from fleetsearch_kernels.gemm.variants import (
 )
 
 Capability = tuple[int, int]
+Speeds = dict[Variant, float]
 
 HOPPER = (9, 0)
 # Fastest first. For each type, the first compute capability that has the instructions.
@@ -45,7 +46,7 @@ def shared_limit_bytes(capability: Capability) -> int:
     return 1024 * kib.get(capability, 99 if capability >= (8, 0) else 48)
 
 
-def variants(family: str, dtype: str, capability: Capability) -> dict[Variant, float]:
+def variants(family: str, dtype: str, capability: Capability) -> Speeds:
     """The variants that a product chooses among, with their speeds."""
     if family == "wgmma":
         return _wgmma(dtype)
@@ -66,7 +67,7 @@ def wgmma(dtype: str, m: int, n: int, cluster: int = 1) -> Wgmma:
     )
 
 
-def _wgmma(dtype: str) -> dict[Variant, float]:
+def _wgmma(dtype: str) -> Speeds:
     speeds = {
         (128, 256, 2): 1.0,
         (128, 256, 1): 0.96,
@@ -85,34 +86,39 @@ def _wgmma(dtype: str) -> dict[Variant, float]:
     return {wgmma(dtype, *tile): speed for tile, speed in speeds.items()}
 
 
-def _mma(dtype: str, capability: Capability) -> dict[Variant, float]:
+def _mma(dtype: str, capability: Capability) -> Speeds:
     roomy = shared_limit_bytes(capability) > 128 * 1024
+    stages = 4 if roomy else 3
     if dtype == "fp64":
         speeds = {
-            Mma(dtype, 128, 128, 2, 4, stages=4 if roomy else 3): 1.0,
+            Mma(dtype, 128, 128, 2, 4, stages): 1.0,
             Mma(dtype, 64, 64, 2, 2, stages=3, blocks_per_sm=2): 0.9,
-            Mma(dtype, 32, 32, 2, 2, stages=4, blocks_per_sm=4): 0.6,
+            Mma(dtype, 32, 32, 2, 2, stages=4, blocks_per_sm=3): 0.6,
         }
         instruction_m = 16 if capability >= HOPPER else 8
         return {replace(each, instruction_m=instruction_m): x for each, x in speeds.items()}
-    small = {
-        Mma(dtype, 64, 128, 2, 2, stages=3 if roomy else 4, blocks_per_sm=2): 0.75,
-        Mma(dtype, 64, 64, 2, 2, stages=4 if roomy else 3, blocks_per_sm=2): 0.6,
+    medium: Speeds = {Mma(dtype, 64, 128, 2, 2, stages=3, blocks_per_sm=1 + roomy): 0.75}
+    small: Speeds = {
+        Mma(dtype, 64, 64, 2, 2, stages, blocks_per_sm=2): 0.6,
         Mma(dtype, 32, 64, 2, 2, stages=4, blocks_per_sm=2): 0.4,
     }
+    if dtype == "fp8" and capability[0] in (9, 10):  # ptxas widens it to fp16, in more registers
+        small = {each: speed / 0.7 for each, speed in small.items()}
+        return {Mma(dtype, 128, 64, 4, 2, stages): 1.0, **small}
     if dtype == "fp8":  # two sets of accumulators leave no room for a warp of 64 by 64
-        return {Mma(dtype, 128, 128, 2, 4, stages=4 if roomy else 3): 1.0, **small}
+        return {Mma(dtype, 128, 128, 2, 4, stages): 1.0, **medium, **small}
     large = Mma(dtype, 128, 256, 2, 4, stages=3)
     return {
         large if roomy else replace(large, stages=4, row_bytes=64): 1.0,
-        Mma(dtype, 128, 128, 2, 2, stages=4 if roomy else 3, row_bytes=64, blocks_per_sm=2): 0.93,
+        Mma(dtype, 128, 128, 2, 2, stages, row_bytes=64, blocks_per_sm=2): 0.93,
+        **medium,
         **small,
     }
 
 
-def _fma(dtype: str) -> dict[Variant, float]:
+def _fma(dtype: str) -> Speeds:
     if dtype == "fp64":
-        return {Fma(dtype, 128, 128, 8, 8): 1.0, Fma(dtype, 32, 64, 4, 4, blocks_per_sm=4): 0.8}
+        return {Fma(dtype, 128, 64, 8, 4): 1.0, Fma(dtype, 32, 64, 4, 4, blocks_per_sm=4): 0.8}
     return {
         Fma(dtype, 128, 256, 8, 16): 1.0,
         Fma(dtype, 64, 128, 8, 8, blocks_per_sm=3): 0.88,
@@ -128,7 +134,8 @@ def neighbours(variant: Variant, capability: Capability) -> list[Variant]:
         near += [replace(variant, cluster=4), replace(variant, hold=False)]
     elif isinstance(variant, Mma):
         near = [replace(variant, stages=variant.stages + more) for more in (-1, 1)]
-        near.append(replace(variant, m=variant.n, n=variant.m, warps_m=4, warps_n=2))
+        turned = replace(variant, warps_m=variant.warps_n, warps_n=variant.warps_m)
+        near.append(replace(turned, m=variant.n, n=variant.m))
         if variant.row_bytes == 128 and variant.dtype not in ("fp8", "fp64"):
             near.append(replace(variant, stages=2 * variant.stages, row_bytes=64))
     elif isinstance(variant, Fma) and variant.dtype != "fp64":

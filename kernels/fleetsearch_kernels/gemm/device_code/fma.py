@@ -88,7 +88,7 @@ def make(variant: Fma) -> Callable[..., None]:
         acc, buffer = zeros(), int32(0)
         a_now, b_now = load_a(from_a), load_b(from_b)
         while steps > 0:
-            steps = int32(steps - 1)
+            steps = op.count_down(steps)
             for part in unrolled(tile_k):  # each product loads the next one's factors
                 if part == tile_k - 1:
                     buffer = int32(buffer_bytes - buffer)

@@ -46,6 +46,8 @@ def zeros(element: np.dtype, count: int) -> Any:
 divide = ptx("div.u32 $0, $1, $2;", "r", "rr")
 from_lane0 = ptx("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", "r", "r")
 elect_one = ptx("{ .reg .pred p; elect.sync _|p, -1; selp.b32 $0, 1, 0, p; }", "r")
+# Hides a main loop's count. For Blackwell, NVVM would unroll the loop and run out of registers.
+count_down = ptx("sub.s32 $0, $1, 1;", "r", "r")
 
 warp_sync = ptx("bar.warp.sync -1;")
 block_sync = ptx("bar.sync 0;")

@@ -90,7 +90,7 @@ def make(variant: Mma) -> Callable[..., None]:
         a_now, b_now = load_a(ring + from_a), load_b(ring + from_b)
         while steps > 0:
             a, b, more = a - row_bytes, b - row_bytes, steps >= stages
-            steps = int32(steps - 1)
+            steps = op.count_down(steps)
             sums = zeros() if promote else acc
             for part in unrolled(slices):  # each slice loads the next one's fragments
                 if part == slices - 1:

@@ -4,16 +4,16 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-import ml_dtypes
 import numpy as np
 
 from fleetsearch.backends.base import ProbeName
+from fleetsearch_kernels.dtypes import numpy_type
 
 ROW_LENGTH = 1024
 BLOCK_ROWS = 64  # of the conversion to int8, whose steps then stay in the cache
 ROWS_PER_THREAD = 256  # with less, threads spend their time handing each other Python's lock
 PATTERN_ROWS = 251  # random rows are repeated, which is far quicker than drawing them all
-_OUTPUTS = {"to_fp16": np.float16, "to_bf16": ml_dtypes.bfloat16, "to_int8": np.int8}
+_OUTPUTS = {"to_fp16": "float16", "to_bf16": "bfloat16", "to_int8": "int8"}
 
 
 def _to_int8(x: np.ndarray, out: np.ndarray) -> None:
@@ -42,7 +42,7 @@ class CpuProbe:
             for _ in range(2 if name == "add" else 1)
         ]
         size = rows if name == "row_sum" else (rows, ROW_LENGTH)
-        self.output = np.zeros(size, _OUTPUTS.get(name, np.float32))
+        self.output = np.zeros(size, numpy_type(_OUTPUTS.get(name, "float32")))
         arrays = [*self.inputs, self.output]
         self.bytes_moved = sum(array.nbytes for array in arrays)
         count = max(1, min(threads, rows // ROWS_PER_THREAD))

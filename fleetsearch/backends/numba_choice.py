@@ -28,7 +28,7 @@ def _multiply_adds(family: str, dtype: str, capability: Capability) -> float:
     if family == "fma":
         return 128 if capability >= (8, 6) else 64
     for_16_bits = 2048 if family == "wgmma" else 1024 if _is_data_centre(capability) else 512
-    return for_16_bits * 2 / DTYPES[dtype].operand.itemsize
+    return for_16_bits * 2 / DTYPES[dtype].operand_bytes
 
 
 class Chooser:
@@ -52,8 +52,8 @@ class Chooser:
         if isinstance(variant, Wgmma):  # TMA stores overlap the next tile, more so if held back
             exposed, start_cycles = 0.1 if variant.hold else 0.5 if variant.boxes else 1.0, 100
         cycles = (
-            types.operand.itemsize / self._load_bytes,
-            types.output.itemsize / STORE_BYTES * exposed,
+            types.operand_bytes / self._load_bytes,
+            types.output_bytes / STORE_BYTES * exposed,
             start_cycles,
             types.accumulator.itemsize * 2 / STORE_BYTES,
             REDUCE_CYCLES,

@@ -23,12 +23,9 @@ def backend_class(name: str) -> type[Backend]:
         found = getattr(import_module(module), attribute)
     except Exception as error:
         message = f"cannot load the {name} backend: {type(error).__name__}: {error}"
-        if name in CUDA_BACKENDS:
-            message += '; install the CUDA extra that fits the driver: pip install ".[cu13]"'
-            message += ' (driver 580 or newer) or ".[cu12]"'
-        elif name == "torch":
+        if name == "torch":
             message += '; install it with pip install ".[torch]"'
-        else:
+        elif name not in BUILT_IN:
             message += "; check the name, and install what it imports on every host"
         raise DeviceError(FaultKind.SETUP, message) from error
     if not (isinstance(found, type) and issubclass(found, Backend)):

@@ -125,7 +125,7 @@ def _await_hosts(missing: Callable[[], list[str]], wait_s: float, watcher: Watch
 
 def _load_users_backend(name: str) -> None:
     if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # Ray hands this process's path on to local workers
+        sys.path.append(os.getcwd())
     try:
         backend_class(name)
     except DeviceError as error:

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from unittest import mock
 import ray
 from ray._private import node, ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+from ray.job_config import JobConfig
 
 from fleetsearch.backends.host import usable_cores
 from fleetsearch.fleet.machine import MASK
@@ -62,6 +64,8 @@ def _start(num_gpus: int | None, real_home: str) -> None:
             include_dashboard=False,
             object_store_memory=OBJECT_STORE_BYTES,
             log_to_driver=False,
+            # So that a worker can import whatever this process could, the user's backend included.
+            job_config=JobConfig(_py_driver_sys_path=[os.path.abspath(p) for p in sys.path]),
             logging_level=logging.ERROR,
             runtime_env={"env_vars": {"HOME": real_home}},
             _system_config={

@@ -82,7 +82,7 @@ def _throttled(measurement: Measurement, device: Device) -> str:
 def _misaligned(measurement: Measurement, device: Device) -> str:
     """Tensor cores load rows in 16-byte pieces. The numba backend pads its rows to suit."""
     kind = DTYPES[measurement.dtype]
-    if device.kind != "gpu" or measurement.backend == "numba" or kind.operand.itemsize > 2:
+    if device.kind != "gpu" or measurement.backend == "numba" or kind.operand_bytes > 2:
         return ""
     rows = {"nt": "k", "nn": "kn", "tn": "mn"}[measurement.layout]
     for side, element in [*((side, kind.operand) for side in rows), ("n", kind.output)]:
@@ -96,7 +96,8 @@ def _unfilled(measurement: Measurement, device: Device) -> str:
     shape, sm_count = measurement.shape, device.sm_count
     if not sm_count:
         return ""
-    ran = [tile for tile in device.tiles if tile.name and tile.name == measurement.kernel]
+    kernel = measurement.kernel.partition(",")[0]  # what follows names the split
+    ran = [tile for tile in device.tiles if tile.name and tile.name == kernel]
     tile = waves.best_tile(shape, ran or device.tiles or waves.COMMON_TILES, sm_count)
     in_tiles = float(waves.tile_fill(shape, tile))
     in_waves = float(waves.wave_fill(shape, tile, sm_count))

@@ -3,7 +3,6 @@
 import math
 import zlib
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -50,6 +49,14 @@ def shown_matrices(product: Product) -> list[Matrix] | None:
     return [HostMatrix(each) if isinstance(each, np.ndarray) else each for each in shown]
 
 
+def _limits(element: np.dtype) -> np.finfo:
+    if issubclass(element.type, np.floating):
+        return np.finfo(element)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(element)
+
+
 def rounding(dtype: str, shape: Shape) -> float:
     """The largest honest error of an element of C, as a share of its typical size."""
     kind = DTYPES[dtype]
@@ -59,7 +66,7 @@ def rounding(dtype: str, shape: Shape) -> float:
     # Tensor cores truncate, so their error grows with K. Rounded sums' grows with its root.
     steps = math.sqrt(shape.k) + (0 if dtype in ("fp32", "fp64") else shape.k / 8)
     summing = steps * float(np.finfo(kind.accumulator).eps)
-    storing = float(ml_dtypes.finfo(kind.output).eps) / 2
+    storing = float(_limits(kind.output).eps) / 2
     return checking + summing + storing + OPERAND_ROUNDING.get(dtype, 0.0)
 
 
@@ -73,7 +80,7 @@ def check_answer(a: Matrix, b: Matrix, c: Matrix, shape: Shape, dtype: str) -> N
     a_rows, b_rows = a.rows(rows), b.rows(columns)
     share = MARGIN * rounding(dtype, shape)
     output = DTYPES[dtype].output
-    floor = 0.0 if output.kind == "i" else float(ml_dtypes.finfo(output).smallest_subnormal)
+    floor = 0.0 if output.kind == "i" else float(_limits(output).smallest_subnormal)
 
     sizes = np.outer(np.linalg.norm(a_rows, axis=1), np.linalg.norm(b_rows, axis=1)) / math.sqrt(k)
     if k >= 64 and not sizes.any():

@@ -61,6 +61,13 @@ def test_each_model_gets_a_study_and_a_fast_card_flatters_no_shape(model):
         assert headline.burst.tflops == pytest.approx(settings.rate((128, 128, 512), card))
 
 
+def test_a_worker_finds_a_backend_wherever_the_driver_did(folder, monkeypatch):
+    (folder / "elsewhere").mkdir()
+    (folder / "elsewhere" / "far_away.py").write_text("from tests.modelled import Modelled as Far")
+    monkeypatch.syspath_prepend(folder / "elsewhere")
+    assert fleetsearch.doctor(backend="far_away:Far").problems == []
+
+
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_local_mode_uses_loopback_only(folder):
     trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto", "-o", "trace"]

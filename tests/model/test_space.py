@@ -91,6 +91,12 @@ def test_the_walk_is_every_aligned_shape_that_fits(ms, ns, ks, by, memory):
     assert all(shape in space for shape in wanted)
 
 
+def test_the_sizes_known_without_ml_dtypes_are_its_own():
+    for kind in DTYPES.values():
+        assert kind.operand_bytes == kind.operand.itemsize
+        assert kind.output_bytes == kind.output.itemsize
+
+
 def test_the_names_known_to_the_options_are_the_real_ones():
     assert tuple(DTYPES) == options.DTYPES
     assert tuple(BUILT_IN) == options.BACKENDS

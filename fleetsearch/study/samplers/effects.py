@@ -140,7 +140,7 @@ def _tiling(shapes: Sizes, facts: Facts) -> Effects:
 def _timing(shapes: Sizes, facts: Facts) -> Effects:
     ideal_s = ideal_seconds(shapes, facts)
     # Storing C costs as much as this much of K, were none of it hidden behind arithmetic.
-    store_k = DTYPES[facts.dtype].output.itemsize * facts.flops / facts.bytes_per_s / 2
+    store_k = DTYPES[facts.dtype].output_bytes * facts.flops / facts.bytes_per_s / 2
     priced = any(tile.costs.store for tile in facts.tiles)  # then the wave fill holds most of it
     yield "priced depth" if priced else "depth", -np.log1p(12 * store_k**0.5 / shapes[:, 2])
     yield "launch", -np.log1p(LAUNCH_S / ideal_s)
@@ -156,7 +156,7 @@ def _timing(shapes: Sizes, facts: Facts) -> Effects:
 
 def _alignment(shapes: Sizes, facts: Facts) -> Effects:
     m, n, k = shapes.T
-    width = DTYPES[facts.dtype].operand.itemsize
+    width = DTYPES[facts.dtype].operand_bytes
     kind = "" if facts.on_tensor_cores else "scalar "
     yield "ragged m", -1.0 * (m % 8 != 0)
     for row in (n, k):  # vector loads take 16 bytes, and a cache line is 128

@@ -43,6 +43,13 @@ def rate() -> str:
 
 
 def peer() -> str:
+    """Tune does not always start an actor for each GPU, so its runs differ widely."""
+    runs = sorted(_tune() for _ in range(5))
+    shown = ", ".join(f"{value:.1f} ({actors} actors)" for value, actors in runs)
+    return f"Ray Tune with reuse_actors, random, in memory: {shown} trials/s of 80"
+
+
+def _tune() -> tuple[float, int]:
     import optuna
     from ray import tune
     from ray.tune.search.optuna import OptunaSearch
@@ -56,15 +63,15 @@ def peer() -> str:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     space = {name: optuna.distributions.IntDistribution(16, 20480, step=16) for name in "mnk"}
     algorithm = OptunaSearch(space, "tflops", "max", sampler=optuna.samplers.RandomSampler(0))
-    settings = {"num_samples": 400, "max_concurrent_trials": 4, "reuse_actors": True}
+    settings = {"num_samples": 200, "max_concurrent_trials": 4, "reuse_actors": True}
     with local_ray(num_gpus=4):
         results = tune.Tuner(
             tune.with_resources(trial, {"gpu": 1}),
             tune_config=tune.TuneConfig(search_alg=algorithm, **settings),
             run_config=tune.RunConfig(storage_path=os.getcwd(), verbose=0),
         ).fit()
-        ends = sorted(result.metrics["finished"] for result in results)[40:]
-    return f"Ray Tune with reuse_actors, random, in memory: {per_second(ends):.1f} trials/s of 80"
+        ends = sorted(result.metrics["finished"] for result in results)[8:]
+    return per_second(ends), len({result.metrics["pid"] for result in results})
 
 
 def scale() -> str:

@@ -23,7 +23,7 @@ from fleetsearch.model.errors import InputError
 from fleetsearch.model.records import Study, unit
 from fleetsearch.model.results import Measurement
 from fleetsearch.model.roofline_records import Roofline
-from fleetsearch.study.plan import DEFAULT_STORAGE
+from fleetsearch.study.plan import DEFAULT_STORAGE, EXPORTED_ROWS
 from fleetsearch.study.storage import load_study
 
 Row = dict[str, Any]
@@ -43,7 +43,7 @@ def export(
     `rows` is trials or faults for any study, headline for a search, cards for an audit, and compute
     or transfers for a roofline. The default is a search's trials, cards, or compute.
     """
-    check_choice("rows", rows, list(_TABLES))
+    check_choice("rows", rows, EXPORTED_ROWS)
     if out is not None:
         check_output(out)
     found = study if isinstance(study, Study) else load_study(study, storage)

@@ -8,7 +8,8 @@ from typer import Option
 from fleetsearch.cli.options import Json, StorageUrl
 from fleetsearch.cli.progress import printable
 from fleetsearch.cli.report import StoredStudy
-from fleetsearch.study.plan import DEFAULT_STORAGE
+from fleetsearch.fleet.options import check_choice
+from fleetsearch.study.plan import DEFAULT_STORAGE, EXPORTED_ROWS
 
 
 def export(
@@ -29,6 +30,7 @@ def export(
     json: Json = False,
 ) -> None:
     """Write a stored study as a table. Needs no GPU."""
+    check_choice("rows", rows, EXPORTED_ROWS)  # before pandas loads
     from fleetsearch.analysis import export as api
     from fleetsearch.analysis.frames import csv_text
     from fleetsearch.cli.output import print_json

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 DEFAULT_STORAGE = "sqlite:///fleetsearch.db"
 SAMPLERS = ("guided", "de", "tpe", "cmaes", "random", "grid")
 OBJECTIVES = ("burst", "sustained")
+EXPORTED_ROWS = ("trials", "faults", "headline", "cards", "compute", "transfers")
 MAX_NAME_LENGTH = 400
 
 

@@ -26,7 +26,7 @@ class Pace:
 
 
 GPU_PACE = Pace(sample_s=0.001, trial_s=0.012, burst_s=0.004, settle_s=60.0)
-CPU_PACE = Pace(sample_s=0.005, trial_s=0.04, burst_s=0.03, settle_s=2.0)
+CPU_PACE = Pace(sample_s=0.005, trial_s=0.04, burst_s=0.03, settle_s=6.0)
 
 
 def pace(device: Device) -> Pace:

@@ -67,10 +67,12 @@ def pauses(log: list[dict[str, Any]], until: float) -> tuple[list[float], list[f
         if run["shape"] and run["time"] < until:
             by_card[run["card"]].append(run)
     for runs in by_card.values():
+        warm = set()  # a process's first good run also imports SciPy, which is not idling
         for before, after in pairwise(runs):
             gap_s = after["time"] - before["time"]
             if not before["fault"] and before["pid"] == after["pid"]:
-                idle.append(gap_s - TRIAL_S)
+                idle += [gap_s - TRIAL_S] if before["pid"] in warm else []
+                warm.add(before["pid"])
             elif before["fault"] and before["pid"] != after["pid"]:
                 recovery.append(gap_s)
     return idle, recovery

@@ -15,6 +15,7 @@ from fleetsearch.model.results import Measurement
 from fleetsearch.model.roofline import intensity, reason, roof_tflops
 from fleetsearch.model.roofline_records import Transfer
 from fleetsearch.model.shape import Shape
+from fleetsearch.model.waves import Tile
 
 H100 = Device("GPU-0", "NVIDIA H100 80GB HBM3", "bf16", "gpu", sm_count=132, max_clock_mhz=1980)
 UNKNOWN = Device("0", "some accelerator", "bf16", "command")
@@ -47,6 +48,13 @@ def test_intensity_counts_each_matrix_in_its_own_type():
 )
 def test_the_reason_for_a_rate_on_an_h100(shape, tflops, reading, cause):
     assert reason(measured(shape, tflops, reading=reading), H100).startswith(f"{cause}: ")
+
+
+def test_a_split_kernels_tile_is_known_not_assumed():
+    device = replace(H100, tiles=(Tile(128, 256, name="ours"),))
+    result = replace(measured((136, 16896, 8192), 180), kernel="ours, split-K 3")
+    assert "assumed" in reason(result, H100)
+    assert "assumed" not in reason(result, device)
 
 
 def test_no_roof_is_blamed_that_is_not_known():

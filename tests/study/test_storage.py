@@ -96,3 +96,7 @@ def test_studies_of_format_1_still_open_whole(folder):
     assert study.headline.burst.tflops == pytest.approx(88.8, abs=0.1)
     assert study.headline.sustained.measurement.reading.sm_clock_mhz == pytest.approx(1700, abs=1)
     assert study.cards["GPU-modelled-0"].device.model == "Modelled GPU"
+    assert sorted(fleetsearch.export("old-audit").verdict) == ["fail", "pass", "pass"]
+    assert list(fleetsearch.export("old-roofline").dtype) == ["bf16"]
+    for name in "old", "old-audit", "old-roofline":
+        assert "Modelled GPU" in fleetsearch.report(name).read_text()

@@ -159,6 +159,7 @@ def _versions() -> dict[str, str]:
         versions = {"driver": driver, "CUDA": f"{major}.{minor}"}
     packages = {
         "toolkit": requirements.toolkit_version(),
+        "cublas": requirements.cublas_version(),  # it may supply any backend's headline
         "numba-cuda": requirements.package_version("numba-cuda"),
         "cuda-bindings": requirements.package_version("cuda-bindings"),
     }

@@ -35,6 +35,11 @@ def toolkit_version() -> str | None:
     return package_version(_PACKAGES[extra][0]) if extra else None
 
 
+def cublas_version() -> str | None:
+    extra = installed_extra()
+    return package_version(_PACKAGES[extra][1]) if extra else None
+
+
 def install_command() -> str:
     extra = local_extra() or f"cu{NEWEST_CUDA}"
     return f'`pip install ".[{extra}]"`'

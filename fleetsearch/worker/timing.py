@@ -112,11 +112,14 @@ class Timer:
         if self.backend.self_timed:
             return self._result([self.each_s], [])
         self.backend.rest(min(1.0, max(REST_S, 5 * self.each_s)))
-        before = self.backend.read()
+        before_mhz = self.backend.read().sm_clock_mhz
         if self.each_s < self.pace.burst_s:
             self._total(self.product.sets)  # the first launch after a rest is slow
         each_s, _ = self._run(self.pace.burst_s)
-        return self._result([each_s], [before, self.backend.read()])
+        result = self._result([each_s], [self.backend.read()])
+        # The clock at rest may be an idle one, so it only counts towards the highest seen.
+        top_mhz = max(filter(None, (before_mhz, result.top_clock_mhz)), default=None)
+        return replace(result, top_clock_mhz=top_mhz)
 
     def sustain(self, settle_s: float | None = None, measure_s: float = 2.0) -> Measurement:
         """Keep the device busy until its rate settles, for at most `settle_s`, then time it."""

@@ -24,9 +24,7 @@ def lines_by_card(done):
     return {int(row.split()[1].rpartition(":")[2]): row for row in rows}
 
 
-def test_field_reports_1_and_2_a_wrong_and_a_hung_card_are_named_and_stored(
-    model, cli, monkeypatch
-):
+def test_a_wrong_and_a_hung_card_are_named_and_stored(model, cli, monkeypatch):
     model(tflops=1, faults=[{"do": "hang", "card": [3], "times": 1}])
     monkeypatch.setenv(VARIABLE, json.dumps({2: {"flip": [9, 0]}}))
     limits = "--time", 0.3, "--trial-timeout", 10, "--expect", 5
@@ -45,7 +43,7 @@ def test_field_reports_1_and_2_a_wrong_and_a_hung_card_are_named_and_stored(
     ]
 
 
-def test_field_report_1_a_program_that_is_slow_on_one_device_and_gives_zero_on_another(cli):
+def test_a_program_that_is_slow_on_one_device_and_gives_zero_on_another(cli):
     command = shlex.join(["sh", "-c", PROGRAM, "sh", "{device}"])
     done = cli("audit", "--local", "--command", command, "--slots", 3, "--json", status=1)
     audit = msgspec.json.decode(done.stdout, type=Audit)

@@ -194,7 +194,7 @@ def test_a_card_far_below_its_peak_does_not_pass(model, backend, tflops, count, 
     assert verdicts(judge(cards, Standards())) == [verdict] * count
 
 
-def test_field_report_1_a_missing_card_or_host_fails_the_audit():
+def test_a_missing_card_or_host_fails_the_audit():
     short = audit_of([GOOD] * 63, expect=64)
     assert (short.passed, short.findings) == (False, ["Found 63 of the 64 cards expected"])
     assert audit_of([GOOD] * 2, expect=2).passed
@@ -212,7 +212,7 @@ def test_a_card_that_was_never_measured_does_not_pass(state):
     assert verdicts(rounds.verdicts()) == ["pass", "untested"]
 
 
-def test_field_report_3_a_card_at_55_percent_clock_gets_a_figure_and_is_flagged():
+def test_a_card_at_55_percent_clock_gets_a_figure_and_is_flagged():
     held = Traits(model={"clock_share": 0.55, "throttle": Throttle.APPLICATION_CLOCKS})
     (alone,) = audit_of([held]).cards
     assert (alone.verdict, alone.reading.sm_clock_mhz, alone.reading.throttle) == ("warn", 1100, 2)
@@ -221,7 +221,7 @@ def test_field_report_3_a_card_at_55_percent_clock_gets_a_figure_and_is_flagged(
     assert (verdict, "55% of its maximum" in reasons) == ("fail", True)
 
 
-def test_field_report_11_slices_and_other_models_are_not_ranked_against_whole_cards():
+def test_slices_and_other_models_are_not_ranked_against_whole_cards():
     unknown = {"ecc_uncorrected": None, "xids": None, "remap_pending": None}
     slices = [
         Traits(sms / 132, sms / 132, flip=[sms, 0], health=unknown, device=device)

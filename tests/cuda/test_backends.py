@@ -51,7 +51,7 @@ def test_a_trial_is_checked_and_has_the_modelled_time(backend):
     device = session.run(work.describe)
     assert (device.kind, device.dtype, device.sm_count) == ("gpu", "bf16", 2)
     assert (device.uuid, device.model) == (current().cards[0].uuid, current().cards[0].name)
-    assert {"driver", "CUDA", "toolkit"} <= device.versions.keys()
+    assert {"driver", "CUDA", "toolkit", "cublas"} <= device.versions.keys()
     result = trial(session)
     assert isinstance(result, Measurement), result
     assert result.checked

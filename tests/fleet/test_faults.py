@@ -1,4 +1,4 @@
-"""Searches through real Ray on modelled cards. Field reports 2, 7 and 12 to 15 are among these."""
+"""Searches through real Ray on modelled cards."""
 
 import sys
 from collections import Counter

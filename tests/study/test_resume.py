@@ -1,4 +1,4 @@
-"""The driver is killed, interrupted or starved of disk, and the study goes on. Field report 14."""
+"""The driver is killed, interrupted or starved of disk, and the study goes on."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The timing loop on a modelled device. Field reports 3 to 6 are among these."""
+"""The timing loop on a modelled device."""
 
 from dataclasses import replace
 from statistics import fmean
@@ -56,12 +56,19 @@ def test_burst_and_sustained_are_apart_and_each_has_its_clock():
     each = timer(Model(power_loss=0.15))
     burst, sustained = each.burst(), each.sustain()
     assert sustained.tflops / burst.tflops == pytest.approx(0.85, abs=0.005)
-    assert burst.reading.sm_clock_mhz == pytest.approx(2000, abs=5)
+    assert burst.reading.sm_clock_mhz == pytest.approx(2000, abs=10)
     assert sustained.reading.sm_clock_mhz == pytest.approx(1700, abs=5)
     assert figure(burst, each.device, None).tflops_per_watt is None
     assert figure(sustained, each.device, None).tflops_per_watt == pytest.approx(
         sustained.tflops / 700
     )
+
+
+def test_an_idle_clock_is_not_taken_for_the_bursts(monkeypatch):
+    each, clocks = timer(Model()), iter([345, 1980])
+    monkeypatch.setattr(each.backend, "read", lambda: Reading(next(clocks)))
+    burst = each.burst()
+    assert (burst.reading.sm_clock_mhz, burst.top_clock_mhz) == (1980, 1980)
 
 
 def test_a_rate_that_never_settles_is_flagged():

@@ -21,14 +21,27 @@ KEPT_OUTPUT_BYTES = 2**24
 _guard: IO[bytes] | None = None
 
 
-def start_guard() -> None:
-    global _guard
+def guard(mark: str) -> IO[bytes]:
+    """Return a pipe. All that carries the mark is killed once it closes, or this process dies."""
     environment = {name: value for name, value in os.environ.items() if name != MARK}
-    command = [sys.executable, "-I", "-S", __file__, os.environ[MARK]]
-    quiet = subprocess.DEVNULL
-    _guard = subprocess.Popen(
-        command, 0, None, subprocess.PIPE, quiet, quiet, env=environment, start_new_session=True
-    ).stdin
+    reading, writing = os.pipe()
+    with open(reading, "rb") as watched:
+        subprocess.run(
+            [sys.executable, "-I", "-S", __file__, mark],
+            stdin=watched,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=environment,
+            start_new_session=True,
+            check=True,
+        )
+    return open(writing, "wb", 0)
+
+
+def start_guard() -> None:
+    """Guard this worker's own descendants."""
+    global _guard
+    _guard = guard(os.environ[MARK])
 
 
 def _tell_guard(group: int) -> None:

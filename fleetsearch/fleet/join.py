@@ -18,6 +18,7 @@ from ray.exceptions import AuthenticationError
 from fleetsearch.fleet import tasks
 from fleetsearch.fleet.cluster import CLIENT_PORT, Address, Cluster, resolve
 from fleetsearch.fleet.shipping import gathered_code
+from fleetsearch.fleet.shutdown import shut_down
 from fleetsearch.fleet.tunnel import tunnel
 from fleetsearch.model.errors import RunError
 
@@ -32,7 +33,7 @@ def join(cluster: Cluster, backend: str | None) -> Iterator[None]:
         except OSError as error:
             reason = error.strerror or error
             raise RunError(f"{cluster} does not answer ({reason}){cluster.remedy}") from error
-        stack.callback(ray.shutdown)
+        stack.callback(shut_down)
         try:
             _connect(address, backend)
         except Exception as error:

@@ -15,8 +15,10 @@ from ray._private import node, ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.job_config import JobConfig
 
+from fleetsearch.backends import children
 from fleetsearch.backends.host import usable_cores
 from fleetsearch.fleet.machine import MASK
+from fleetsearch.fleet.shutdown import shut_down
 from fleetsearch.model.errors import RunError
 
 OBJECT_STORE_BYTES = 80 * 2**20  # Ray's minimum: results are a few hundred bytes
@@ -33,8 +35,12 @@ def local_ray(num_gpus: int | None, mask: list[str] | None = None) -> Iterator[N
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # a user's program keeps sight of its GPUs
     } | ({MASK: ",".join(mask)} if mask else {})
-    real_home = str(Path.home())
+    real_home, mark = str(Path.home()), secrets.token_hex(8)
+    # Ray's agents would outlive a killed driver by a minute. They keep the mark in sight of the
+    # guard only if their process title does not overwrite their environment.
+    marked = {children.MARK: mark, "SPT_NOENV": "1"}
     with (
+        children.guard(mark),
         tempfile.TemporaryDirectory(prefix="fleetsearch-") as home,
         mock.patch.dict(os.environ, environment),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read when Ray is imported
@@ -45,13 +51,13 @@ def local_ray(num_gpus: int | None, mask: list[str] | None = None) -> Iterator[N
         AuthenticationTokenLoader.instance().reset_cache()
         try:
             with (
-                mock.patch.dict(os.environ, HOME=home),
+                mock.patch.dict(os.environ, marked, HOME=home),
                 mock.patch.object(node.Node, "start_api_server"),
             ):
                 _start(num_gpus, real_home)
             yield
         finally:
-            ray.shutdown()
+            shut_down()
             AuthenticationTokenLoader.instance().reset_cache()
 
 

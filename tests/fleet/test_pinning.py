@@ -91,3 +91,23 @@ def test_a_process_that_was_not_greeted_runs_nothing(monkeypatch):
         if isinstance(thread, threading.Timer):
             thread.join(5)
     assert len(exits) == 2
+
+
+def test_another_threads_garbage_does_not_end_the_driver_as_ray_stops():
+    script = """
+import threading, time, ray
+from fleetsearch.fleet.local_ray import local_ray
+
+def litter():
+    while references:
+        cycle = [references.pop(), [[] for _ in range(1000)]]
+        cycle.append(cycle)
+        del cycle
+        time.sleep(0.001)
+
+with local_ray(0):
+    references = [ray.put(0) for _ in range(1000)]
+    threading.Thread(target=litter, daemon=True).start()
+print("alive")
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).stdout == b"alive\n"

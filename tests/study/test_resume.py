@@ -69,7 +69,7 @@ def test_after_kill_9_the_same_command_loses_nothing(folder, url, cli):
         assert "another process" in cli(*arguments, status=2).stderr
         assert len(working_in(folder)) > 6
         driver.kill()
-    until(lambda: not working_in(folder))
+    until(lambda: not working_in(folder), 45)  # left alone, Ray's agents stay for a minute
     before = fleetsearch.load_study("stuck", url)
     lost = [trial.shape for trial in before.trials if trial.finished is None]
     assert lost

@@ -44,7 +44,7 @@ def print_study(study: Study, storage: str) -> None:
             _print_figure("Sustained", headline.sustained)
         _print_finalists(study)
     elif top := top_trials(study):
-        print("\nBest so far (single trials, not confirmed, so likely too high)")
+        print("\nBest so far (unconfirmed, so likely too high; ranked net of card and drift)")
         rows = [(each.shape, rate(each.tflops), _share(each.tflops, study)) for each in top]
         print_table(("M x N x K", unit(info.dtype), "of peak"), rows)
     for note in headline.notes if headline else ():

@@ -47,10 +47,12 @@ class Confirmation:
     def headline(self, shapes: Sequence[Shape]) -> Headline:
         backends = [self.info.backend, *["cublas"] * (self.info.backend == "numba")]
         gemms = [Gemm(shape, backend=backend) for shape in shapes for backend in backends]
+        # A table gives the same time each time, which would make an interval of no width.
+        comparing, final = {"replay": (1, 1), "command": (2, 5)}.get(self.device.kind, (3, 10))
         self._say("comparing the finalists")
-        rates, burst_cards = rank(self._bursts(gemms, 2 if self.self_timed else 3))
+        rates, burst_cards = rank(self._bursts(gemms, comparing))
         self._say("measuring the burst rate")
-        burst = _first(rates, lambda gemm: self._bursts([gemm], 5 if self.self_timed else 10))
+        burst = _first(rates, lambda gemm: self._bursts([gemm], final))
         sustained: dict[str, Measurement] = {}
         sustained_cards: list[str] = []
         if rates and not self.self_timed:

@@ -83,6 +83,7 @@ def test_a_replay_is_labelled_and_finds_its_tables_best(folder, cli):
     (folder / "t.csv").write_text("\n".join(["m,n,k,seconds", *lines]))
     done = cli("search", "--backend", "replay", "--table", "t.csv", "--slots", 3, "--trials", 999)
     assert "replay, not a measurement" in done.stdout
+    assert "95% interval unknown" in done.stdout
     assert "2.560 TFLOP/s at 320x512x64" in done.stdout
     assert sorted(each.shape for each in fleetsearch.load_study().measurements) == rows
 

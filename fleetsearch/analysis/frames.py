@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from fleetsearch.analysis.outfile import check_writable, replacing
-from fleetsearch.model.device import Device
+from fleetsearch.model.device import SELF_TIMED_KINDS, Device
 from fleetsearch.model.figures import flags
 from fleetsearch.model.records import unit
 from fleetsearch.model.results import Measurement
@@ -59,7 +59,7 @@ def measurement_row(measurement: Measurement, device: Device) -> dict[str, Any]:
 
 def timing(measurement: Measurement, device_kind: str) -> str:
     """How a time came about: burst, sustained, or reported by a program or a table."""
-    if device_kind in ("command", "replay"):
+    if device_kind in SELF_TIMED_KINDS:
         return "reported"
     return "burst" if measurement.settled is None else "sustained"
 

@@ -74,7 +74,7 @@ def measure(
         Connection(replace(options, backend=name, kernel=None))  # for its checks
     stored = chosen_layout(layout, connection)
 
-    from fleetsearch.study.bench import Bench, self_timed
+    from fleetsearch.study.bench import Bench
 
     stop: Interrupted | RunError | None = None
     with connection.open(watcher, list(dict.fromkeys(wanted))) as opened:
@@ -84,7 +84,7 @@ def measure(
             Batch(
                 model,
                 tuple(Gemm(shape, stored, name) for name in names),
-                repeats or (1 if objective == "sustained" or self_timed(device) else BURSTS),
+                repeats or (1 if objective == "sustained" or device.self_timed else BURSTS),
                 "sustained" if objective == "sustained" else "burst",
             )
             for model, device in sorted(bench.devices.items())

@@ -31,6 +31,10 @@ class Board:
         cards = self.cards.values()
         return [c for c in cards if c.state in IN_SERVICE and model in (None, c.device.model)]
 
+    def trusted(self, model: str) -> list[Card]:
+        """The cards in service that may supply a figure."""
+        return [card for card in self.in_service(model) if not card.wrong_answers]
+
     def _candidates(self, job: Job) -> list[str]:
         uuids = [card.device.uuid for card in self.in_service(job.model)]
         return [uuid for uuid in uuids if job.card in (None, uuid)]

@@ -199,7 +199,7 @@ class Fleet:
 
     def control(self, device: Device) -> Shape | None:
         """A small shape that a healthy device is known to pass."""
-        if device.kind in ("command", "replay"):
+        if device.self_timed:
             return self.board.smallest_passed.get(device.model)
         return CONTROL
 

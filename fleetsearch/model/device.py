@@ -6,6 +6,8 @@ from typing import Literal
 
 from fleetsearch.model.waves import Tile
 
+SELF_TIMED_KINDS = ("command", "replay")  # their times are reported to us, not measured by us
+
 
 @dataclass(frozen=True)
 class Device:
@@ -30,6 +32,10 @@ class Device:
     @property
     def name(self) -> str:
         return f"{self.host}:{self.index}"
+
+    @property
+    def self_timed(self) -> bool:
+        return self.kind in SELF_TIMED_KINDS
 
     def __str__(self) -> str:
         return f"{self.name} ({self.uuid})"

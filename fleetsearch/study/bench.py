@@ -39,7 +39,7 @@ class Bench:
         if other_backends:
             self._open(cards, other_backends)
         self.fleet.watcher.status("warming up")
-        for job in self.fleet.run(self._warm_up(c) for c in cards if not self_timed(c.device)):
+        for job in self.fleet.run(self._warm_up(c) for c in cards if not c.device.self_timed):
             name = self.fleet.board.cards[str(job.card)].device.name
             if job.passed:
                 self.warm_rates.setdefault(job.model, {})[name] = job.value.tflops
@@ -75,7 +75,7 @@ class Bench:
         return self._others.get((model, str(backend)), self.devices[model])
 
     def trusted(self, model: str) -> list[Card]:
-        return [card for card in self.fleet.board.in_service(model) if not card.wrong_answers]
+        return self.fleet.board.trusted(model)
 
     def run(self, batches: Sequence[Batch], doing: str) -> None:
         """Fill the batches in as they end, so that an interruption keeps what there is."""
@@ -150,7 +150,3 @@ def _collect(job: Job) -> None:
             batch.refused[gemm] = str(result)
         else:
             batch.samples[gemm] = result
-
-
-def self_timed(device: Device) -> bool:
-    return device.kind in ("command", "replay")

@@ -113,7 +113,7 @@ class Campaign:
         self.storage.hold(name)
         study = self.storage.load(name) if self.loops else self.earlier
         plan = self.plan.completed(study.info if study else None)
-        if plan.objective == "sustained" and device.kind in ("command", "replay"):
+        if plan.objective == "sustained" and device.self_timed:
             raise InputError(f"the {device.kind} backend cannot measure a sustained rate")
         space = Space(plan.axes, device, self.rows)
         info = _with_plan(study_info("search", self.fleet.setup, device), plan)

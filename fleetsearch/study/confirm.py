@@ -41,7 +41,6 @@ def rank(table: Table) -> tuple[dict[Gemm, float], list[str]]:
 class Confirmation:
     def __init__(self, fleet: Fleet, info: StudyInfo, device: Device) -> None:
         self.fleet, self.info, self.device = fleet, info, device
-        self.self_timed = device.kind in ("command", "replay")
         self.notes: dict[str, None] = {}
 
     def headline(self, shapes: Sequence[Shape]) -> Headline:
@@ -55,7 +54,7 @@ class Confirmation:
         burst = _first(rates, lambda gemm: self._bursts([gemm], final))
         sustained: dict[str, Measurement] = {}
         sustained_cards: list[str] = []
-        if rates and not self.self_timed:
+        if rates and not self.device.self_timed:
             self._say("waiting for the sustained rate to settle")
             held, sustained_cards = rank(self._compare_sustained(list(rates), shapes[0]))
             settle_s = pace(self.device).settle_s
@@ -75,7 +74,7 @@ class Confirmation:
         self.fleet.watcher.status(f"{what} on {self.info.label}")
 
     def _cards(self) -> list[Card]:
-        return [c for c in self.fleet.board.in_service(self.device.model) if not c.wrong_answers]
+        return self.fleet.board.trusted(self.device.model)
 
     def _compare_sustained(self, ranked: list[Gemm], searched_best: Shape) -> Table:
         # Each backend's best, and the search's own winner, which may have been sought sustained.
@@ -88,7 +87,7 @@ class Confirmation:
 
     def _bursts(self, gemms: list[Gemm], rounds: int) -> Table:
         order = [gemm for turn in range(rounds) for gemm in gemms[:: -1 if turn % 2 else 1]]
-        return self._run(order, lambda gemm: partial(work.bursts, gemms=[gemm], rounds=1), 1.0)
+        return self._run(order, lambda gemm: partial(work.burst, gemm=gemm), 1.0)
 
     def _sustain(self, order: list[Gemm], settle_s: float, measure_s: float) -> Table:
         task = partial(work.sustain, settle_s=settle_s, measure_s=measure_s)
@@ -112,7 +111,7 @@ class Confirmation:
         parts: defaultdict[tuple[Gemm, str], list[Measurement]] = defaultdict(list)
         failed = set()
         for job in self.fleet.run(jobs):
-            key, (result,) = (job.tag, str(job.card)), _as_list(job.value)
+            key, result = (job.tag, str(job.card)), job.value
             if isinstance(result, Measurement):
                 parts[key].append(result)
             elif key not in failed:
@@ -135,10 +134,6 @@ class Confirmation:
             if card in results and card in devices:
                 return figure(results[card], devices[card], self.info.peak_tflops)
         return None
-
-
-def _as_list(value: object) -> list[object]:
-    return value if isinstance(value, list) else [value]
 
 
 def _first(ranked: dict[Gemm, float], measure: Callable[[Gemm], Table]) -> dict[str, Measurement]:

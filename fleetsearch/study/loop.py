@@ -52,7 +52,7 @@ class Loop:
         study.stop_reason = ""
         writer.set_axes(space.axes)
         self.proposer = self._resume()
-        if self.device.kind not in ("command", "replay") and not study.info.reference:
+        if not self.device.self_timed and not study.info.reference:
             study.info = replace(study.info, reference=_reference_shape(space))
         writer.save("info", "stop_reason")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Literal
 
 from fleetsearch.model.device import Device
 from fleetsearch.model.faults import DeviceError, Fault, FaultKind
@@ -10,24 +10,19 @@ from fleetsearch.model.results import Gemm, Measurement
 from fleetsearch.worker import work
 from fleetsearch.worker.session import Session
 
-T = TypeVar("T")
 Method = Literal["quick", "burst", "sustained"]
-
-
-def _burst(session: Session, gemm: Gemm) -> Measurement | Fault:
-    return work.bursts(session, [gemm], rounds=1)[0]
 
 
 _METHODS: dict[Method, Callable[[Session, Gemm], Measurement | Fault]] = {
     "quick": work.trial,
-    "burst": _burst,
+    "burst": work.burst,
     "sustained": work.sustain,
 }
 
 
 def open_backends(session: Session, names: Sequence[str]) -> dict[str, Device | Fault]:
     """Open and build each. One that cannot run here does not stop the node."""
-    return {name: _or_refusal(session, partial(work.describe, session, name)) for name in names}
+    return {name: work.or_refusal(session, partial(work.describe, session, name)) for name in names}
 
 
 def take_turns(
@@ -40,7 +35,7 @@ def take_turns(
         for gemm in gemms[:: -1 if turn % 2 else 1]:
             if gemm in refused:
                 continue
-            result = _or_refusal(session, partial(_METHODS[method], session, gemm))
+            result = work.or_refusal(session, partial(_METHODS[method], session, gemm))
             if isinstance(result, Measurement):
                 samples[gemm].append(result)
             elif gemm == gemms[0] and result.kind == FaultKind.INFEASIBLE:
@@ -50,13 +45,3 @@ def take_turns(
                 refused[gemm] = result
     session.health()
     return {gemm: refused.get(gemm) or samples[gemm] for gemm in gemms}
-
-
-def _or_refusal(session: Session, action: Callable[[], T]) -> T | Fault:
-    try:
-        return action()
-    except Exception as error:
-        fault = session.classify(error)
-        if fault.kind not in (FaultKind.INFEASIBLE, FaultKind.SETUP):
-            raise
-        return fault

@@ -1,14 +1,27 @@
 """The jobs that a worker does. Each takes its Session first; bind the rest with `partial`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from fleetsearch.model.device import Device
 from fleetsearch.model.faults import Fault, FaultKind
 from fleetsearch.model.results import Gemm, Measurement, combine
 from fleetsearch.worker.session import Session
 
-_UNSUPPORTED = (FaultKind.INFEASIBLE, FaultKind.SETUP)
+T = TypeVar("T")
+
+
+def or_refusal(session: Session, action: Callable[[], T]) -> T | Fault:
+    """The action's result, or the Fault with which its backend declines it. Other faults raise."""
+    try:
+        return action()
+    except Exception as error:
+        fault = session.classify(error)
+        if fault.kind not in (FaultKind.INFEASIBLE, FaultKind.SETUP):
+            raise
+        return fault
 
 
 def describe(session: Session, backend: str | None = None, dtype: str | None = None) -> Device:
@@ -46,12 +59,20 @@ def bursts(session: Session, gemms: Sequence[Gemm], rounds: int) -> list[Measure
     refused: dict[Gemm, Fault] = {}
     for turn in range(rounds):
         for gemm in list(parts)[:: -1 if turn % 2 else 1]:
-            try:
-                if gemm not in refused:
-                    parts[gemm].append(session.timer(gemm).burst())
-            except Exception as error:
-                refused[gemm] = session.classify(error)
-                if refused[gemm].kind not in _UNSUPPORTED:
-                    raise
+            if gemm in refused:
+                continue
+            result = or_refusal(session, partial(_sample, session, gemm))
+            if isinstance(result, Fault):
+                refused[gemm] = result
+            else:
+                parts[gemm].append(result)
     health = session.health()
     return [refused.get(gemm) or replace(combine(parts[gemm]), health=health) for gemm in gemms]
+
+
+def burst(session: Session, gemm: Gemm) -> Measurement | Fault:
+    return bursts(session, [gemm], rounds=1)[0]
+
+
+def _sample(session: Session, gemm: Gemm) -> Measurement:
+    return session.timer(gemm).burst()

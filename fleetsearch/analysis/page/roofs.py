@@ -45,7 +45,7 @@ def best_roofs(study: Study, url: str) -> Roofs:
     stated, compute, memory = stated_roofs(study), None, None
     for name, roofline in _rooflines(study, url):
         device = replace(roofline.device, dtype=study.info.dtype)
-        verb = "reported" if device.kind in ("command", "replay") else "measured"
+        verb = "reported" if device.self_timed else "measured"
         source = f"{verb} on {device.name} in the study {name}"
         if best := roofline.compute.get(study.info.dtype):
             how = timing(best, device.kind), f"{best.backend} backend", *flags(best, device)

@@ -9,7 +9,6 @@ from typing import NamedTuple, TypeVar
 from fleetsearch.model.audit_records import Audit, CardAudit, Grade, Load
 from fleetsearch.model.device import Device
 from fleetsearch.model.records import Card, Incident
-from fleetsearch.model.shape import Shape
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -42,9 +41,6 @@ class Evidence:
     @property
     def measured(self) -> bool:
         return len(self.rounds) >= 2 and not self.unfinished
-
-    def loads_of(self, shape: Shape | None) -> list[Load]:
-        return [load for load in self.loads if load.measurement.shape == shape]
 
 
 @dataclass(frozen=True)

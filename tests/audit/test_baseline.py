@@ -97,7 +97,7 @@ def test_last_is_the_newest_audit_of_its_kind_that_passed(folder):
 @pytest.mark.parametrize("source", ["old-audit", "old.json"])
 def test_an_audit_of_format_1_serves_as_a_baseline(model, source):
     with sqlite3.connect("fleetsearch.db") as database:
-        database.executescript((ROOT / "tests/study/format-1.sql").read_text())
+        database.executescript((ROOT / "tests/storage/released/format-1.sql").read_text())
         rows = database.execute("select value_json from study_user_attributes").fetchall()
     (old,) = [json.loads(text)["audit"] for (text,) in rows if text.startswith('{"audit"')]
     Path("old.json").write_text(json.dumps(old))

@@ -98,7 +98,7 @@ def test_reading_creates_no_file(folder):
 @pytest.fixture
 def format_1(folder):
     with closing(sqlite3.connect("fleetsearch.db")) as database:
-        database.executescript(Path(__file__).with_name("format-1.sql").read_text())
+        database.executescript((Path(__file__).parent.parent / "storage/released/format-1.sql").read_text())
 
 
 def test_studies_of_format_1_still_open_whole(format_1):

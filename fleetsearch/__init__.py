@@ -22,12 +22,13 @@ _HOMES = {
     "DESampler": "samplers.de",
     "Backend": "backends.base",
     "Product": "backends.base",
-    "Shape": "model.shape",
-    "Device": "model.device",
-    "DeviceError": "model.faults",
-    "FaultKind": "model.faults",
-    "InputError": "model.errors",
-    "RunError": "model.errors",
+    "Shape": "records.shape",
+    "Device": "records.device",
+    "Abilities": "records.device",
+    "DeviceError": "records.faults",
+    "FaultKind": "records.faults",
+    "InputError": "records.errors",
+    "RunError": "records.errors",
 }
 __all__ = list(_HOMES)
 

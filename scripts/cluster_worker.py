@@ -61,9 +61,9 @@ def outlast_head(address: str, group: int) -> None:
 
 
 def end(group: int) -> None:
-    from fleetsearch.fleet import ray_private
+    from fleetsearch.fleet.ray import internals
 
-    ray_private.forget_started_address()  # as `ray stop` does
+    internals.forget_started_address()  # as `ray stop` does
     os.killpg(group, signal.SIGTERM)
     deadline = time.monotonic() + GRACE_S
     while time.monotonic() < deadline:

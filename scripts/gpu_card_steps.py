@@ -9,8 +9,8 @@ from typing import TypeVar
 import numpy as np
 from gpu_run import Check, Checks, Run, Step
 
-from fleetsearch.model.peaks import bandwidth_gbs
-from fleetsearch.model.setup import Setup
+from fleetsearch.hardware.peaks import bandwidth_gbs
+from fleetsearch.records.setup import Setup
 from fleetsearch.worker import card_tests
 from fleetsearch.worker.session import Session
 
@@ -37,8 +37,8 @@ def _none(what: str, count: int) -> Check:
 
 def memory(run: Run) -> Checks:
     """Test all free memory, then find a bit that was flipped on purpose."""
-    from fleetsearch_kernels import memory_sweep
-    from fleetsearch_kernels.device import open_gpu
+    from fleetsearch_kernels.diagnostics import memory_sweep
+    from fleetsearch_kernels.runtime.device import open_gpu
 
     session, gpu = _session(), open_gpu()
     gpu.load(memory_sweep.KERNELS)

@@ -23,10 +23,10 @@ from typing import Any
 from gpu_run import ROOT, Run, Skipped
 from gpu_steps import STEPS
 
-from fleetsearch.backends import nvml
-from fleetsearch.backends.requirements import check_cuda_install
+from fleetsearch.backends.nvidia import nvml
+from fleetsearch.backends.nvidia.requirements import check_cuda_install
 from fleetsearch.cli.output import print_table
-from fleetsearch.model.errors import RunError
+from fleetsearch.records.errors import RunError
 
 DEFAULT_BUDGET_S = 540.0
 GRACE_S = 10.0  # for a search to end its workers after an interrupt

@@ -8,11 +8,11 @@ from pathlib import Path
 from gpu_run import Check, Checks, Run, Skipped, command, searched
 
 import fleetsearch
-from fleetsearch.model.figures import CLOCK_READING_ERROR
-from fleetsearch.model.results import Gemm
-from fleetsearch.model.setup import Setup
-from fleetsearch.model.shape import Shape
-from fleetsearch.model.steady import TARGET_ERROR
+from fleetsearch.hardware.figures import CLOCK_READING_ERROR
+from fleetsearch.records.results import Gemm
+from fleetsearch.records.setup import Setup
+from fleetsearch.records.shape import Shape
+from fleetsearch.statistics.steady import TARGET_ERROR
 from fleetsearch.worker.session import Session
 
 LLAMA_8B = "--hidden=4096 --heads=32 --kv-heads=8 --layers=32 --mlp=10922 --vocab=50257"
@@ -46,7 +46,7 @@ def recovery(run: Run) -> Checks:
     log = Path("products.txt").absolute()
     os.environ["WILD_LOG"] = str(log)
     space = [f"--{side}=16:{run.shape(4096, 4096, 4096).m}:16" for side in "mnk"]
-    backend = "--backend=tests.cuda.wild:WildBackend"
+    backend = "--backend=tests.backends.nvidia.wild:WildBackend"
     study, _ = searched(backend, *space, "--trials=8", "--no-confirm")
     exactly = partial(Check, is_speed=False)
     retried = [each for each in study["faults"] if each["verdict"] == "passed on retry"]

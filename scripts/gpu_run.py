@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fleetsearch.model.results import Gemm, Measurement, combine
-from fleetsearch.model.shape import Shape
-from fleetsearch.model.turns import in_turns
+from fleetsearch.records.results import Gemm, Measurement, combine
+from fleetsearch.records.shape import Shape
+from fleetsearch.statistics.turns import in_turns
 from fleetsearch.worker import work
 from fleetsearch.worker.session import Session
 

@@ -16,10 +16,10 @@ from gpu_command_steps import advise, audit, grid, recovery, repeat, roofline, s
 from gpu_run import ROOT, Check, Checks, Run, Skipped, Step, burst_rates, bursts
 
 import fleetsearch
-from fleetsearch.model.figures import CLOCK_READING_ERROR, share_of_ceiling
-from fleetsearch.model.results import Gemm, Measurement
-from fleetsearch.model.setup import Setup
-from fleetsearch.model.shape import Shape
+from fleetsearch.hardware.figures import CLOCK_READING_ERROR, share_of_ceiling
+from fleetsearch.records.results import Gemm, Measurement
+from fleetsearch.records.setup import Setup
+from fleetsearch.records.shape import Shape
 from fleetsearch.worker import work
 from fleetsearch.worker.session import Session
 
@@ -38,7 +38,7 @@ def _probe_gbs(backend: fleetsearch.Backend, name: Any, elements: int) -> tuple[
 
 def build(run: Run) -> Checks:
     """Compile what a default search needs, from an empty cache."""
-    from fleetsearch_kernels.build import cache_folder
+    from fleetsearch_kernels.runtime.build import cache_folder
 
     usual = cache_folder()
     os.environ["FLEETSEARCH_CACHE"] = str(Path("cache").absolute())
@@ -61,7 +61,7 @@ def versus(run: Run) -> Checks:
 
 def clock(run: Run) -> Checks:
     """The clock that the cycle counters measure, and that measuring it costs no time."""
-    from fleetsearch_kernels.device import open_gpu
+    from fleetsearch_kernels.runtime.device import open_gpu
 
     heavy, light = Gemm(run.shape(1536, 5632, 20480)), Gemm(run.shape(128, 128, 128))
     session = Session(Setup("cublas"), 0)
@@ -119,7 +119,7 @@ def trials(run: Run) -> Checks:
 
 def probes(run: Run) -> Checks:
     """Each memory-bound operator beside the faster of our copy and the driver's."""
-    from fleetsearch_kernels.device import open_gpu
+    from fleetsearch_kernels.runtime.device import open_gpu
 
     backend, gpu = Session(Setup("cublas"), 0).open()[0], open_gpu()
     rates = {name: _probe_gbs(backend, name, run.probe_elements())[0] for name in PROBES}
@@ -130,7 +130,7 @@ def probes(run: Run) -> Checks:
 
 
 def _driver_copy_gbs(gpu: Any, size_bytes: int) -> float:
-    from fleetsearch_kernels.timing import Rotation
+    from fleetsearch_kernels.timing.rotation import Rotation
 
     start = gpu.claim(2 * size_bytes)
     copies = Rotation(gpu, [lambda _stream: gpu.copy(start + size_bytes, start, size_bytes)])

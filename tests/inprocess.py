@@ -27,7 +27,7 @@ from fleetsearch.cli.app import main
 from fleetsearch.fleet.connect import Connection
 from fleetsearch.fleet.hosts import Node, Wait
 from fleetsearch.fleet.reset import run_reset
-from fleetsearch.model.faults import Fault, FaultKind
+from fleetsearch.records.faults import Fault, FaultKind
 from tests import modelled
 
 LATENCY_S = 0.005  # of every call

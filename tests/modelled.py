@@ -17,12 +17,12 @@ from pathlib import Path
 import numpy as np
 
 from fleetsearch.backends.base import Backend, Product
-from fleetsearch.model.device import Device
-from fleetsearch.model.faults import DeviceError, FaultKind, cuda_fault_kind
-from fleetsearch.model.health import Health
-from fleetsearch.model.reading import Reading, Throttle
-from fleetsearch.model.rests import Rests
-from fleetsearch.model.shape import Shape
+from fleetsearch.hardware.rests import Rests
+from fleetsearch.records.device import Device
+from fleetsearch.records.faults import DeviceError, FaultKind, cuda_fault_kind
+from fleetsearch.records.health import Health
+from fleetsearch.records.reading import Reading, Throttle
+from fleetsearch.records.shape import Shape
 from tests.limiter import Limiter
 
 BACKEND = "tests.modelled:Modelled"

@@ -8,7 +8,9 @@ import pytest
 from tests.conftest import ROOT
 
 LAYERS = (
-    "kernels model tables backends worker fleet storage samplers measuring commands reports cli"
+    "records hardware statistics model",
+    *("tables", "backends", "worker", "fleet", "storage", "samplers"),
+    *("measuring", "commands", "reports", "cli"),
 )
 FOLDERS = {"fleetsearch": ROOT, "fleetsearch_kernels": ROOT / "kernels"}
 MODULES = {
@@ -39,8 +41,9 @@ def imports():
 def height(module):
     package, _, inner = module.partition(".")
     if package == "fleetsearch_kernels":
-        return 0
-    return LAYERS.split().index(inner.partition(".")[0] or "model")
+        return -1
+    part = inner.partition(".")[0] or "records"
+    return next(number for number, row in enumerate(LAYERS) if part in row.split())
 
 
 def test_imports_point_up_the_table(imports):
@@ -58,6 +61,6 @@ def test_no_imports_go_round_a_circle(imports):
     assert set(TopologicalSorter(own).static_order()) == MODULES.keys()
 
 
-def test_only_the_fleet_imports_ray(imports):
+def test_only_one_package_imports_ray(imports):
     users = {n for n, others in imports.items() if "ray" in {o.partition(".")[0] for o in others}}
-    assert {name.rpartition(".")[0] for name in users} == {"fleetsearch.fleet"}
+    assert {name.rpartition(".")[0] for name in users} == {"fleetsearch.fleet.ray"}

@@ -1,9 +1,9 @@
 """Declining a product that a device cannot run, before any memory is taken for it."""
 
-from fleetsearch.model.device import Abilities
-from fleetsearch.model.faults import DeviceError, FaultKind
-from fleetsearch.model.memory import gemm_fits
-from fleetsearch.model.results import Gemm
+from fleetsearch.hardware.memory import gemm_fits
+from fleetsearch.records.device import Abilities
+from fleetsearch.records.faults import DeviceError, FaultKind
+from fleetsearch.records.results import Gemm
 
 
 def admit(gemm: Gemm, backend: str, dtype: str, can: Abilities, memory_bytes: int | None) -> None:

@@ -9,15 +9,16 @@ from typing import ClassVar, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fleetsearch.backends.card_tests import CardTests
-from fleetsearch.model.device import Device
-from fleetsearch.model.faults import DeviceError, Fault, FaultKind
-from fleetsearch.model.health import Health
-from fleetsearch.model.reading import Reading
-from fleetsearch.model.rests import Rests
-from fleetsearch.model.results import Gemm
-from fleetsearch.model.setup import Setup
-from fleetsearch.model.shape import Layout, Shape
+from fleetsearch.hardware.rests import Rests
+from fleetsearch.records.card_tests import LinkTest, MemoryTest, SmTest
+from fleetsearch.records.device import Device
+from fleetsearch.records.faults import DeviceError, Fault, FaultKind
+from fleetsearch.records.health import Health
+from fleetsearch.records.history import History
+from fleetsearch.records.reading import Reading
+from fleetsearch.records.results import Gemm
+from fleetsearch.records.setup import Setup
+from fleetsearch.records.shape import Layout, Shape
 
 Vector = NDArray[np.float64]
 ProbeName = Literal["copy", "add", "row_sum", "to_fp16", "to_bf16", "to_int8"]
@@ -77,6 +78,22 @@ class Probe(Protocol):
 
     def correct(self) -> bool:
         """Whether the output agrees with NumPy."""
+
+
+class CardTests:
+    """A backend overrides the tests that it has. Each ends the latest Product or Probe."""
+
+    def history(self) -> History | None:
+        return None
+
+    def memory(self, seconds: float) -> MemoryTest | None:
+        return None
+
+    def sms(self, seconds: float, *, every_type: bool) -> SmTest | None:
+        return None
+
+    def host_link(self, seconds: float) -> LinkTest | None:
+        return None
 
 
 class Backend(ABC):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from fleetsearch.model.device import Device
+from fleetsearch.records.device import Device
 
 ASSUMED_CACHE_BYTES = 32 * 2**20
 

@@ -17,7 +17,7 @@ from typing import Any
 
 import cloudpickle
 
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.errors import InputError
 
 MAX_BYTES = 64 * 2**20
 _JIT_OPTIONS = (

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from importlib import import_module
 
 from fleetsearch.backends.base import Backend
-from fleetsearch.model.faults import DeviceError, FaultKind
+from fleetsearch.records.faults import DeviceError, FaultKind
 
 BUILT_IN = {
-    "numba": "fleetsearch.backends.numba:NumbaBackend",
-    "cublas": "fleetsearch.backends.cublas:CublasBackend",
-    "cpu": "fleetsearch.backends.cpu:CpuBackend",
-    "torch": "fleetsearch.backends.torch:TorchBackend",
-    "command": "fleetsearch.backends.command:CommandBackend",
-    "replay": "fleetsearch.backends.replay:ReplayBackend",
+    "numba": "fleetsearch.backends.nvidia.numba:NumbaBackend",
+    "cublas": "fleetsearch.backends.nvidia.cublas:CublasBackend",
+    "cpu": "fleetsearch.backends.cpu.backend:CpuBackend",
+    "torch": "fleetsearch.backends.torch.backend:TorchBackend",
+    "command": "fleetsearch.backends.external.command:CommandBackend",
+    "replay": "fleetsearch.backends.external.replay:ReplayBackend",
 }
 CUDA_BACKENDS = ("numba", "cublas")
 
@@ -28,7 +28,7 @@ def backend_class(name: str, code: Mapping[str, bytes] | None = None) -> type[Ba
         else:
             found = getattr(import_module(module), attribute)
         if callable(found) and not isinstance(found, type):
-            from fleetsearch.backends.function import as_backend
+            from fleetsearch.backends.torch.function import as_backend
 
             found = as_backend(found)
     except Exception as error:

@@ -7,8 +7,8 @@ from fleetsearch.cli.measure_summary import print_trouble, print_with_reasons
 from fleetsearch.cli.output import print_table
 from fleetsearch.cli.progress import printable
 from fleetsearch.commands.advise.records import STAND_INS, Advice, Change, SizeAdvice
-from fleetsearch.model.records import unit
-from fleetsearch.model.text import rate
+from fleetsearch.records.study import unit
+from fleetsearch.records.text import rate
 
 MOST_TRIED = 5
 

@@ -11,7 +11,7 @@ import typer
 from fleetsearch import __version__
 from fleetsearch.cli.progress import printable
 from fleetsearch.fleet.interrupt import interrupted_status, interruptible
-from fleetsearch.model.errors import InputError, RunError
+from fleetsearch.records.errors import InputError, RunError
 
 COMMANDS = (
     *("search", "measure", "compare", "audit", "roofline", "advise"),

@@ -21,12 +21,12 @@ from fleetsearch.cli.output import print_next_steps
 from fleetsearch.cli.progress import printable
 from fleetsearch.cli.running import run_and_show
 from fleetsearch.commands.audit import command as api
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.text import rate
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.text import rate
 from fleetsearch.storage.names import DEFAULT_STORAGE
 
 if TYPE_CHECKING:
-    from fleetsearch.model.audit_records import Audit, CardAudit
+    from fleetsearch.records.audit import Audit, CardAudit
 
 NAMED_CARDS = 8
 
@@ -117,7 +117,7 @@ def _remarks(cards: "list[CardAudit]") -> list[str]:
 
 
 def _cells(card: "CardAudit") -> list[str]:
-    from fleetsearch.model.records import unit
+    from fleetsearch.records.study import unit
 
     return [
         card.verdict,

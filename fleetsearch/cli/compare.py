@@ -9,7 +9,7 @@ from fleetsearch.cli.options import Json, StorageUrl
 from fleetsearch.cli.output import print_json, print_table
 from fleetsearch.cli.progress import printable
 from fleetsearch.commands.compare import command as api
-from fleetsearch.model.text import rate
+from fleetsearch.records.text import rate
 from fleetsearch.storage.names import DEFAULT_STORAGE
 from fleetsearch.tables.products import sizes_text
 

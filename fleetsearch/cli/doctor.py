@@ -7,7 +7,7 @@ from fleetsearch.cli.output import print_table
 from fleetsearch.cli.progress import printable
 from fleetsearch.cli.running import run_and_show
 from fleetsearch.commands import doctor as api
-from fleetsearch.model.errors import RunError
+from fleetsearch.records.errors import RunError
 
 
 @with_fleet_options

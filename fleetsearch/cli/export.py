@@ -8,7 +8,7 @@ from typer import Option
 from fleetsearch.cli.options import Json, StorageUrl
 from fleetsearch.cli.progress import printable
 from fleetsearch.cli.report import StoredStudy
-from fleetsearch.model.checks import check_choice
+from fleetsearch.records.checks import check_choice
 from fleetsearch.reports import EXPORTED_ROWS
 from fleetsearch.storage.names import DEFAULT_STORAGE
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from fleetsearch.cli.output import print_table
 from fleetsearch.cli.progress import printable
-from fleetsearch.model.records import StudyInfo
-from fleetsearch.model.shape import Shape
-from fleetsearch.model.text import rate
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.study import StudyInfo
+from fleetsearch.records.text import rate
 from fleetsearch.tables.products import sizes_text
 
 Row = dict[str, Any]

@@ -10,7 +10,7 @@ from fleetsearch.storage.names import DEFAULT_STORAGE
 def print_json(document: object) -> None:
     import msgspec
 
-    from fleetsearch.model.json_text import to_json
+    from fleetsearch.records.json_text import to_json
 
     print(msgspec.json.format(to_json(document), indent=2))
 

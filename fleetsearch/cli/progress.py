@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Self
 
-from fleetsearch.model.progress import Activity, Watcher
+from fleetsearch.records.progress import Activity, Watcher
 
 PLAIN_EVERY_S = 1.0
 MOST_ROWS = 16

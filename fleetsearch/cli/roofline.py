@@ -19,11 +19,11 @@ from fleetsearch.cli.output import print_next_steps, print_table
 from fleetsearch.cli.progress import printable
 from fleetsearch.cli.running import run_and_show
 from fleetsearch.commands.roofline import command as api
-from fleetsearch.model.text import known, rate
+from fleetsearch.records.text import known, rate
 from fleetsearch.storage.names import DEFAULT_STORAGE
 
 if TYPE_CHECKING:
-    from fleetsearch.model.roofline_records import Roofline
+    from fleetsearch.records.roofline import Roofline
 
 
 @with_fleet_options
@@ -62,8 +62,8 @@ def _print(rooflines: Any, storage: str) -> None:
 def _print_compute(found: "Roofline") -> None:
     from dataclasses import replace
 
-    from fleetsearch.model.peaks import datasheet_tflops
-    from fleetsearch.model.records import unit
+    from fleetsearch.hardware.peaks import datasheet_tflops
+    from fleetsearch.records.study import unit
 
     rows = []
     for dtype, best in found.compute.items():
@@ -77,7 +77,7 @@ def _print_compute(found: "Roofline") -> None:
 
 
 def _print_memory(found: "Roofline") -> None:
-    from fleetsearch.model.peaks import bandwidth_gbs
+    from fleetsearch.hardware.peaks import bandwidth_gbs
 
     if not found.memory_gbs:
         return
@@ -94,7 +94,7 @@ def _print_memory(found: "Roofline") -> None:
 
 
 def _print_shapes(found: "Roofline") -> None:
-    from fleetsearch.model.records import unit
+    from fleetsearch.records.study import unit
 
     rows = []
     for each in found.shapes:

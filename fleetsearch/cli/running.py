@@ -8,7 +8,7 @@ from typer import Context
 
 from fleetsearch.cli.output import print_json
 from fleetsearch.cli.progress import Progress
-from fleetsearch.model.errors import Interrupted, RunError
+from fleetsearch.records.errors import Interrupted, RunError
 
 T = TypeVar("T")
 

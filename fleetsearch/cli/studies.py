@@ -4,7 +4,7 @@ from fleetsearch.cli.options import Json, StorageUrl
 from fleetsearch.cli.output import print_json, print_table
 from fleetsearch.cli.progress import printable
 from fleetsearch.commands import studies as api
-from fleetsearch.model.text import rate
+from fleetsearch.records.text import rate
 from fleetsearch.storage.names import DEFAULT_STORAGE
 
 HEADER = "name", "kind", "created", "measured on", "trials", "burst", "sustained"

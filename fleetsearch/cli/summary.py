@@ -4,11 +4,11 @@ from typing import Any
 
 from fleetsearch.cli.output import print_next_steps, print_table
 from fleetsearch.cli.progress import printable
+from fleetsearch.hardware.figures import limit
 from fleetsearch.measuring.offsets import top_trials
-from fleetsearch.model.failures import failures, is_of_a_failing_shape
-from fleetsearch.model.figures import limit
-from fleetsearch.model.records import CardState, Figure, Study, Verdict, unit
-from fleetsearch.model.text import known, rate
+from fleetsearch.records.failures import failures, is_of_a_failing_shape
+from fleetsearch.records.study import CardState, Figure, Study, Verdict, unit
+from fleetsearch.records.text import known, rate
 
 MOST_INFEASIBLE = 5  # a backend may decline thousands of shapes
 MOST_FAILING = 20

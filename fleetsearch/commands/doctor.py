@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from fleetsearch import __version__
 from fleetsearch.fleet.options import FleetOptions
-from fleetsearch.model.errors import RunError
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.errors import RunError
+from fleetsearch.records.shape import Shape
 
 if TYPE_CHECKING:
     from fleetsearch.measuring.bench import Bench
-    from fleetsearch.model.device import Device
-    from fleetsearch.model.progress import Watcher
+    from fleetsearch.records.device import Device
+    from fleetsearch.records.progress import Watcher
 
 LIBRARIES = ("ray", "optuna", "numpy", "numba-cuda", "cuda-bindings", "nvmath-python", "torch")
 SELF_TEST = Shape(528, 400, 272)  # ragged for every tile, and aligned for every type
@@ -61,7 +61,7 @@ def doctor(*, watcher: "Watcher | None" = None, **fleet: Any) -> Diagnosis:
 
 
 def _self_tests(bench: "Bench", shape: Shape) -> list[SelfTest]:
-    from fleetsearch.model.results import Gemm
+    from fleetsearch.records.results import Gemm
     from fleetsearch.worker.work import QUICK
 
     jobs = [bench.sampling(Gemm(shape), QUICK, card.device) for card in bench.open()]

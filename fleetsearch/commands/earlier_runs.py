@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from fleetsearch.fleet.options import FleetOptions
 from fleetsearch.measuring.offsets import top_trials
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.shape import Shape
 from fleetsearch.storage.studies import load_study
 
 

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from fleetsearch.fleet.options import FleetOptions
-from fleetsearch.model.axis import Sizes
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.progress import Watcher
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.progress import Watcher
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.sizes import Sizes
 from fleetsearch.storage.names import check_study_name
 from fleetsearch.tables.named_shapes import Shapes, wanted_products
 from fleetsearch.tables.products import Listed

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from fleetsearch.model.errors import InputError, RunError
+from fleetsearch.records.errors import InputError, RunError
 from fleetsearch.storage.names import DEFAULT_STORAGE
 
 if TYPE_CHECKING:
-    from fleetsearch.model.records import Study
+    from fleetsearch.records.study import Study
 
 
 @dataclass(frozen=True)

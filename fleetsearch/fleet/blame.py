@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from fleetsearch.model.faults import FaultKind
-from fleetsearch.model.records import Incident, Verdict
+from fleetsearch.records.faults import FaultKind
+from fleetsearch.records.study import Incident, Verdict
 
 MAX_FAILURES = 6  # of one job
 # A card that fails one run in ten by chance fails this many controls once in 10,000 faults.

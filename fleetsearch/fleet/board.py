@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from fleetsearch.fleet import blame
 from fleetsearch.fleet.jobs import Job
-from fleetsearch.model.faults import Fault, FaultKind
-from fleetsearch.model.records import Card, CardState, Incident, Verdict
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.faults import Fault, FaultKind
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.study import Card, CardState, Incident, Verdict
 
 RETURNING = (CardState.RECOVERING, CardState.RESETTING)
 IN_SERVICE = (CardState.READY, *RETURNING)

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fleetsearch.backends.registry import backend_class, runs_on_torch
-from fleetsearch.fleet.cluster import Cluster, NoCluster, find_cluster, resolve
-from fleetsearch.fleet.machine import Machine, inspect_machine, translate_amd_mask
+from fleetsearch.fleet.discovery.cluster import Cluster, NoCluster, find_cluster, resolve
+from fleetsearch.fleet.discovery.machine import Machine, inspect_machine, translate_amd_mask
 from fleetsearch.fleet.options import FleetOptions
-from fleetsearch.model.errors import InputError, RunError
-from fleetsearch.model.faults import DeviceError
-from fleetsearch.model.progress import Watcher
-from fleetsearch.model.setup import Setup
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.errors import InputError, RunError
+from fleetsearch.records.faults import DeviceError
+from fleetsearch.records.progress import Watcher
+from fleetsearch.records.setup import Setup
+from fleetsearch.records.shape import Shape
 from fleetsearch.tables.shape_files import read_recording
 
 if TYPE_CHECKING:
@@ -64,9 +64,9 @@ class Connection:
         self, watcher: Watcher | None = None, shapes: Sequence[Shape] | None = None
     ) -> Iterator["Fleet"]:
         """`shapes`, where known, limits what is compiled and offers control shapes."""
+        from fleetsearch.fleet.discovery.places import Places
         from fleetsearch.fleet.dispatch import Fleet
         from fleetsearch.fleet.interrupt import deferred_interrupt
-        from fleetsearch.fleet.places import Places
 
         options, machine, watcher = self.options, self.machine, watcher or Watcher()
         for note in self.recording.notes if self.recording else ():
@@ -102,7 +102,7 @@ class Connection:
 
     @contextmanager
     def _hosts(self) -> Iterator["Hosts"]:
-        from fleetsearch.fleet.local_ray import local_ray
+        from fleetsearch.fleet.ray.local import local_ray
 
         with ExitStack() as stack:
             head_starts = None
@@ -110,12 +110,12 @@ class Connection:
                 count = None if machine.mask is None else len(machine.mask)
                 head_starts = stack.enter_context(local_ray(count, machine.mask, machine.backend))
             elif self.cluster:
-                from fleetsearch.fleet.join import join
+                from fleetsearch.fleet.ray.join import join
 
                 stack.enter_context(join(self.cluster, self.options.backend))
-            from fleetsearch.fleet import pinned, ray_private
+            from fleetsearch.fleet.ray import internals, pinned
 
-            stack.enter_context(ray_private.never_connecting_itself())
+            stack.enter_context(internals.never_connecting_itself())
             yield stack.enter_context(closing(pinned.RayHosts(head_starts)))
 
 

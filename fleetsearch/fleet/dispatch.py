@@ -9,20 +9,20 @@ from typing import Any
 
 from fleetsearch.backends.registry import is_function
 from fleetsearch.fleet.board import IN_SERVICE, RETURNING, Board
-from fleetsearch.fleet.census import Census, take_census
+from fleetsearch.fleet.discovery.census import Census, take_census
+from fleetsearch.fleet.discovery.places import Places
 from fleetsearch.fleet.hosts import NODE_GONE, Hosts, Node, Place, Wait
 from fleetsearch.fleet.jobs import Job
 from fleetsearch.fleet.options import FleetOptions, names_device
-from fleetsearch.fleet.places import Places
 from fleetsearch.fleet.slot import IDLE, OutOfService, Slot, Unwanted
-from fleetsearch.model.deadlines import trial_deadline_s
-from fleetsearch.model.device import Device
-from fleetsearch.model.errors import InputError, RunError
-from fleetsearch.model.faults import Fault, FaultKind
-from fleetsearch.model.progress import Activity, Watcher
-from fleetsearch.model.records import Card, CardState, Incident, Verdict
-from fleetsearch.model.setup import Setup
-from fleetsearch.model.shape import Shape
+from fleetsearch.hardware.deadlines import trial_deadline_s
+from fleetsearch.records.device import Device
+from fleetsearch.records.errors import InputError, RunError
+from fleetsearch.records.faults import Fault, FaultKind
+from fleetsearch.records.progress import Activity, Watcher
+from fleetsearch.records.setup import Setup
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.study import Card, CardState, Incident, Verdict
 
 CONTROL = Shape(256, 256, 256)
 POLL_S = 0.1

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from fleetsearch.model.faults import Fault, FaultKind
+from fleetsearch.records.faults import Fault, FaultKind
 from fleetsearch.worker.session import Session
 
 START_S = 300.0  # many workers may be starting on few cores

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from fleetsearch.fleet.blame import Failure
-from fleetsearch.model.records import Card, Verdict
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.study import Card, Verdict
 
 if TYPE_CHECKING:
     from fleetsearch.worker.session import Session

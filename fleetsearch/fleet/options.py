@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fleetsearch.model.checks import check_choice, check_positive
-from fleetsearch.model.dtype_names import dtype_name
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.checks import check_choice, check_positive
+from fleetsearch.records.dtype_names import dtype_name
+from fleetsearch.records.errors import InputError
 
 # Named here as well as where they are defined, so that a usage error costs no heavy import.
 BACKENDS = ("numba", "cublas", "cpu", "torch", "command", "replay")

@@ -1,6 +1,6 @@
 """The user's --reset-command, as it runs on a card's host."""
 
-from fleetsearch.backends import children
+from fleetsearch.backends.external import children
 
 
 def run_reset(words: list[str]) -> str:

@@ -6,21 +6,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
-from fleetsearch.backends.command import fill_in
-from fleetsearch.backends.nvml import LocalGpu
+from fleetsearch.backends.external.command import fill_in
+from fleetsearch.backends.nvidia.nvml import LocalGpu
 from fleetsearch.fleet import blame
 from fleetsearch.fleet.board import Board
-from fleetsearch.fleet.census import Opened, open_device
+from fleetsearch.fleet.discovery.census import Opened, open_device
 from fleetsearch.fleet.hosts import START_S, Steps, Wait, Worker, hung
 from fleetsearch.fleet.jobs import Job
 from fleetsearch.fleet.options import FleetOptions
-from fleetsearch.model.device import Device
-from fleetsearch.model.faults import Fault, FaultKind
-from fleetsearch.model.progress import Watcher
-from fleetsearch.model.records import Card, CardState, Incident, Verdict
-from fleetsearch.model.results import Gemm
-from fleetsearch.model.setup import Setup
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.device import Device
+from fleetsearch.records.faults import Fault, FaultKind
+from fleetsearch.records.progress import Watcher
+from fleetsearch.records.results import Gemm
+from fleetsearch.records.setup import Setup
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.study import Card, CardState, Incident, Verdict
 from fleetsearch.worker import work
 from fleetsearch.worker.session import Session, Unbuilt
 

@@ -7,9 +7,9 @@ import os
 import sys
 from contextlib import suppress
 
-from fleetsearch.backends.nvml import local_gpus
-from fleetsearch.fleet.machine import MASK, translate_amd_mask
-from fleetsearch.model.errors import RunError
+from fleetsearch.backends.nvidia.nvml import local_gpus
+from fleetsearch.fleet.discovery.machine import MASK, translate_amd_mask
+from fleetsearch.records.errors import RunError
 
 
 def offer_every_gpu() -> dict[str, str]:
@@ -29,10 +29,10 @@ def main(words: list[str]) -> None:
     if variables := offer_every_gpu():
         os.environ.update(variables)
         options = [f"--num-gpus={len(variables[MASK].split(','))}", *options]
-    from fleetsearch.fleet import ray_private
+    from fleetsearch.fleet.ray import internals
 
-    with ray_private.guarded_detection():
-        ray_private.ray_command(["start", *options])
+    with internals.guarded_detection():
+        internals.ray_command(["start", *options])
 
 
 if __name__ == "__main__":

@@ -13,11 +13,11 @@ from fleetsearch.fleet.jobs import Job
 from fleetsearch.measuring.like_cards import like_cards
 from fleetsearch.measuring.turns import Turns
 from fleetsearch.measuring.warm_up import busy_shapes, warmed
-from fleetsearch.model.device import Device
-from fleetsearch.model.records import Card, CardState, Verdict
-from fleetsearch.model.results import Gemm, combine
-from fleetsearch.model.shape import Shape
-from fleetsearch.model.turns import in_turns
+from fleetsearch.records.device import Device
+from fleetsearch.records.results import Gemm, combine
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.study import Card, CardState, Verdict
+from fleetsearch.statistics.turns import in_turns
 from fleetsearch.worker import work
 from fleetsearch.worker.session import Session
 from fleetsearch.worker.work import BURST, Method

@@ -4,9 +4,9 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from statistics import median
 
-from fleetsearch.model.records import Study, Trial
-from fleetsearch.model.results import Measurement
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.results import Measurement
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.study import Study, Trial
 
 TOP = 10
 EVERY_TRIALS = 25

@@ -7,12 +7,12 @@ from importlib import metadata
 from typing import Literal
 
 from fleetsearch import __version__
-from fleetsearch.model.device import Device
-from fleetsearch.model.peaks import bandwidth_gbs, datasheet_tflops
-from fleetsearch.model.records import StudyInfo
-from fleetsearch.model.rests import LONGEST_REST_S, REST_PER_WORK
-from fleetsearch.model.setup import Setup
-from fleetsearch.model.steady import TARGET_ERROR
+from fleetsearch.hardware.peaks import bandwidth_gbs, datasheet_tflops
+from fleetsearch.hardware.rests import LONGEST_REST_S, REST_PER_WORK
+from fleetsearch.records.device import Device
+from fleetsearch.records.setup import Setup
+from fleetsearch.records.study import StudyInfo
+from fleetsearch.statistics.steady import TARGET_ERROR
 from fleetsearch.worker.timing import pace
 
 

@@ -5,10 +5,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fleetsearch.model.axis import as_axis
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.records import Card, Incident, StudyInfo, Trial
-from fleetsearch.model.results import Measurement
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.results import Measurement
+from fleetsearch.records.sizes import as_axis
+from fleetsearch.records.study import Card, Incident, StudyInfo, Trial
 from fleetsearch.storage.studies import Storage
 
 

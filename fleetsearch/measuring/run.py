@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from fleetsearch.model.errors import Interrupted, RunError
-from fleetsearch.model.records import COMPLETE
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.errors import Interrupted, RunError
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.study import COMPLETE
 
 if TYPE_CHECKING:
     from fleetsearch.fleet.connect import Connection
     from fleetsearch.measuring.bench import Bench
-    from fleetsearch.model.progress import Watcher
+    from fleetsearch.records.progress import Watcher
 
 
 class Run(ExitStack):

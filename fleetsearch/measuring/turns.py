@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from fleetsearch.model.records import Card
-from fleetsearch.model.results import Gemm, Measurement
+from fleetsearch.records.results import Gemm, Measurement
+from fleetsearch.records.study import Card
 from fleetsearch.worker.work import BURST, Method
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fleetsearch.model.device import Device
-from fleetsearch.model.memory import fits
-from fleetsearch.model.shape import Shape
+from fleetsearch.hardware.memory import fits
+from fleetsearch.records.device import Device
+from fleetsearch.records.shape import Shape
 from fleetsearch.worker.work import Method
 
 WAKE_S = 0.3  # a burst needs the card only awake

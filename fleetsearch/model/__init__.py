@@ -1,1 +1,1 @@
-"""Records and arithmetic. Nothing here imports Ray or CUDA."""
+"""The wave model of a GEMM's time. Users of GuidedSampler import its Tile from here."""

@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 import pandas as pd
 
-from fleetsearch.model.audit_records import Audit
-from fleetsearch.model.checks import check_choice
-from fleetsearch.model.device import Device
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.records import Study, unit
-from fleetsearch.model.results import Measurement
-from fleetsearch.model.roofline_records import Roofline
+from fleetsearch.records.audit import Audit
+from fleetsearch.records.checks import check_choice
+from fleetsearch.records.device import Device
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.results import Measurement
+from fleetsearch.records.roofline import Roofline
+from fleetsearch.records.study import Study, unit
 from fleetsearch.reports import EXPORTED_ROWS
 from fleetsearch.reports.trials import device_of, doubts, limit
 from fleetsearch.storage.names import DEFAULT_STORAGE

@@ -7,7 +7,7 @@ from fleetsearch.storage.names import DEFAULT_STORAGE
 from fleetsearch.tables.replacing import check_writable, replacing
 
 if TYPE_CHECKING:
-    from fleetsearch.model.records import Study
+    from fleetsearch.records.study import Study
 
 DEFAULT_REPORT = Path("fleetsearch-report.html")
 

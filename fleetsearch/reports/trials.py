@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from fleetsearch.model.device import Device
-from fleetsearch.model.records import Study
-from fleetsearch.model.results import Measurement
-from fleetsearch.model.roofline import reason
+from fleetsearch.hardware.roofline import reason
+from fleetsearch.records.device import Device
+from fleetsearch.records.results import Measurement
+from fleetsearch.records.study import Study
 
 
 def device_of(study: Study, uuid: str) -> Device:

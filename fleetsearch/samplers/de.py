@@ -14,7 +14,7 @@ from optuna.distributions import (
 from optuna.study import Study, StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.errors import InputError
 from fleetsearch.samplers.base import IncrementalSampler
 
 DONORS = 3

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fleetsearch.hardware.memory import traffic_bytes
 from fleetsearch.model import waves
-from fleetsearch.model.memory import traffic_bytes
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.shape import Shape
 from fleetsearch.samplers.facts import Facts
 from fleetsearch.samplers.sides import Sizes
 from fleetsearch_kernels.dtypes import DTYPES

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.memory import fits
+from fleetsearch.hardware.memory import fits
 from fleetsearch.model.waves import COMMON_TILES, Tile
+from fleetsearch.records.errors import InputError
 from fleetsearch_kernels.dtypes import DTYPES
 
 

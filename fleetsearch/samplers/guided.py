@@ -11,9 +11,9 @@ from optuna.study import Study, StudyDirection
 from optuna.trial import FrozenTrial
 from threadpoolctl import ThreadpoolController
 
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.shape import MAX_SIDE, Shape
 from fleetsearch.model.waves import Tile
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.shape import MAX_SIDE, Shape
 from fleetsearch.samplers.base import IncrementalSampler
 from fleetsearch.samplers.facts import Facts
 from fleetsearch.samplers.history import TrialHistory

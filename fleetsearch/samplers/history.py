@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from optuna.trial import FrozenTrial, TrialState
 
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.shape import Shape
 from fleetsearch.samplers.sides import Sizes, is_size
 
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 1], dtype=np.uint64)

@@ -7,7 +7,7 @@ proposal, and lets a resumed search rebuild one round and go on as if it had nev
 import numpy as np
 from numpy.typing import NDArray
 
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.shape import Shape
 from fleetsearch.samplers import stopping
 from fleetsearch.samplers.belief import Belief, form_belief
 from fleetsearch.samplers.facts import Facts

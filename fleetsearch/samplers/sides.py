@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.errors import InputError
 
 Sizes = NDArray[np.int64]
 

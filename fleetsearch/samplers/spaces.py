@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.errors import InputError
 from fleetsearch.samplers.facts import Facts
 from fleetsearch.samplers.history import among, keys
 from fleetsearch.samplers.prior import shortlist

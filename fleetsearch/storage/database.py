@@ -10,7 +10,7 @@ from pathlib import Path
 import sqlalchemy as sql
 from filelock import FileLock, Timeout
 
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.errors import InputError
 
 EXAMPLES = "sqlite:///FILE or postgresql://USER@HOST/DATABASE"
 SECRET_OPTIONS = ("password", "sslpassword")

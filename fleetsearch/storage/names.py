@@ -1,6 +1,6 @@
 """Where studies are kept by default, and what they may be called. Light to import."""
 
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.errors import InputError
 
 DEFAULT_STORAGE = "sqlite:///fleetsearch.db"
 MAX_NAME_LENGTH = 400

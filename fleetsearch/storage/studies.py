@@ -13,11 +13,11 @@ from typing import Any, Self
 import msgspec
 import sqlalchemy as sql
 
-from fleetsearch.model.audit_records import Audit
-from fleetsearch.model.errors import InputError, RunError
-from fleetsearch.model.json_text import to_json
-from fleetsearch.model.records import FORMAT, Card, Headline, Incident, Study, StudyInfo, Trial
-from fleetsearch.model.roofline_records import Roofline
+from fleetsearch.records.audit import Audit
+from fleetsearch.records.errors import InputError, RunError
+from fleetsearch.records.json_text import to_json
+from fleetsearch.records.roofline import Roofline
+from fleetsearch.records.study import FORMAT, Card, Headline, Incident, Study, StudyInfo, Trial
 from fleetsearch.storage.database import Database
 from fleetsearch.storage.migrations import decode
 from fleetsearch.storage.names import DEFAULT_STORAGE, check_study_name

@@ -10,11 +10,11 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from fleetsearch.model.axis import Axis
-from fleetsearch.model.errors import RunError
-from fleetsearch.model.json_text import to_json
-from fleetsearch.model.records import Incident, Study, Trial, unit
-from fleetsearch.model.results import Measurement
+from fleetsearch.records.errors import RunError
+from fleetsearch.records.json_text import to_json
+from fleetsearch.records.results import Measurement
+from fleetsearch.records.sizes import Axis
+from fleetsearch.records.study import Incident, Study, Trial, unit
 from fleetsearch.storage.database import Database
 
 INFO_KEY = "fleetsearch"

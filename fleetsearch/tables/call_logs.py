@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.shape import MAX_SIDE, Shape
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.shape import MAX_SIDE, Shape
 from fleetsearch.tables.cells import parse_transposed
 from fleetsearch.tables.products import Listed, ProductList
 

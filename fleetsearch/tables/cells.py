@@ -3,7 +3,7 @@
 import re
 from decimal import Decimal
 
-from fleetsearch.model.shape import MAX_SIDE
+from fleetsearch.records.shape import MAX_SIDE
 
 SHORTEST_S, LONGEST_S = 1e-15, 1e9
 _NO_VALUE = frozenset({"", "-", "na", "n/a", "#n/a", "null", "none"})

@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from fleetsearch.model.axis import Sizes, parse_axis
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.sizes import Sizes, parse_axis
 from fleetsearch.tables.products import Listed, ProductList
 
 Shapes = str | Path | Iterable[Sequence[int]]

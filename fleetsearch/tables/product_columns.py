@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import TypeVar
 
-from fleetsearch.model.dtype_names import dtype_name
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.shape import Layout, Shape
+from fleetsearch.records.dtype_names import dtype_name
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.shape import Layout, Shape
 from fleetsearch.tables.cells import parse_size, parse_transposed, parse_word
 from fleetsearch.tables.products import Listed, ProductList
 from fleetsearch.tables.sheet import Sheet

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fleetsearch.model.dtype_names import known_dtype
-from fleetsearch.model.shape import Layout, Shape
+from fleetsearch.records.dtype_names import known_dtype
+from fleetsearch.records.shape import Layout, Shape
 
 _OTHER_FP8 = "e5m2", "e4m3fnuz", "f8_fnuz_r", "bf8_r"
 _LAYOUTS: dict[tuple[bool, bool], Layout] = {

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fleetsearch.model.errors import InputError, RunError
+from fleetsearch.records.errors import InputError, RunError
 
 SQLITE_HEADER = b"SQLite format 3\0"
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from fleetsearch.model.device import Abilities, Device
-from fleetsearch.model.figures import flags
-from fleetsearch.model.records import unit
-from fleetsearch.model.results import Measurement
+from fleetsearch.hardware.figures import flags
+from fleetsearch.records.device import Abilities, Device
+from fleetsearch.records.results import Measurement
+from fleetsearch.records.study import unit
 from fleetsearch.tables.replacing import check_writable, replacing
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.errors import InputError
 from fleetsearch.tables.call_logs import PIECE_BYTES, log_format, read_log
 from fleetsearch.tables.cells import parse_time
 from fleetsearch.tables.product_columns import ProductColumns, parsed

@@ -10,7 +10,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.errors import InputError
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -3,8 +3,8 @@
 from statistics import median
 
 from fleetsearch.backends.base import ProbeName
-from fleetsearch.model.faults import DeviceError, FaultKind
-from fleetsearch.model.roofline_records import Transfer
+from fleetsearch.records.faults import DeviceError, FaultKind
+from fleetsearch.records.roofline import Transfer
 from fleetsearch.worker.session import Session
 from fleetsearch.worker.timing import MAX_COUNT, timed
 

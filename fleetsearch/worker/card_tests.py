@@ -4,9 +4,9 @@ What a test finds is returned, never raised. None of them looks at `Session.heal
 errors and Xids that they provoke are reported by the next job that does.
 """
 
-from fleetsearch.backends.card_tests import CardTests
-from fleetsearch.model.card_tests import LinkTest, MemoryTest, SmTest
-from fleetsearch.model.history import History
+from fleetsearch.backends.base import CardTests
+from fleetsearch.records.card_tests import LinkTest, MemoryTest, SmTest
+from fleetsearch.records.history import History
 from fleetsearch.worker.session import Session
 
 

@@ -7,7 +7,7 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
-from fleetsearch.model.faults import Fault, FaultKind
+from fleetsearch.records.faults import Fault, FaultKind
 
 KEPT_TRACEBACK_CHARS = 4000
 _HOST_SIGNS = {

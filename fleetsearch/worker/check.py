@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from fleetsearch.backends.array_matrix import ArrayMatrix
 from fleetsearch.backends.base import Matrix, Product, Vector
-from fleetsearch.model.faults import DeviceError, FaultKind
-from fleetsearch.model.results import Gemm
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.faults import DeviceError, FaultKind
+from fleetsearch.records.results import Gemm
+from fleetsearch.records.shape import Shape
 from fleetsearch_kernels.dtypes import DTYPES
 
 SAMPLED_ROWS = 4

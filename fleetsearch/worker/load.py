@@ -4,8 +4,8 @@ import time
 from collections import Counter
 from dataclasses import replace
 
-from fleetsearch.model.audit_records import Load
-from fleetsearch.model.results import Gemm, Window
+from fleetsearch.records.audit import Load
+from fleetsearch.records.results import Gemm, Window
 from fleetsearch.worker.check import check_product
 from fleetsearch.worker.session import Session
 from fleetsearch.worker.timing import Timer

@@ -9,12 +9,12 @@ from typing import TypeVar
 from fleetsearch.backends.base import Backend
 from fleetsearch.backends.host import oom_kills
 from fleetsearch.backends.registry import backend_class
-from fleetsearch.model.device import Device
-from fleetsearch.model.faults import DeviceError, Fault, FaultKind
-from fleetsearch.model.health import Health
-from fleetsearch.model.results import Gemm
-from fleetsearch.model.setup import Setup
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.device import Device
+from fleetsearch.records.faults import DeviceError, Fault, FaultKind
+from fleetsearch.records.health import Health
+from fleetsearch.records.results import Gemm
+from fleetsearch.records.setup import Setup
+from fleetsearch.records.shape import Shape
 from fleetsearch.worker import causes
 from fleetsearch.worker.timing import Timer
 

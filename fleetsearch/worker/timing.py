@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from fleetsearch.backends.base import Backend, Probe, Product
-from fleetsearch.model import steady
-from fleetsearch.model.device import Device
-from fleetsearch.model.faults import DeviceError, FaultKind
-from fleetsearch.model.reading import POWER_SENSOR_S, Reading
-from fleetsearch.model.rests import HOLD_S
-from fleetsearch.model.results import Gemm, Measurement, Moment, Window, joined
-from fleetsearch.model.statistics import relative_error
+from fleetsearch.hardware.rests import HOLD_S
+from fleetsearch.records.device import Device
+from fleetsearch.records.faults import DeviceError, FaultKind
+from fleetsearch.records.reading import POWER_SENSOR_S, Reading
+from fleetsearch.records.results import Gemm, Measurement, Moment, Window, joined
+from fleetsearch.statistics import steady
+from fleetsearch.statistics.intervals import relative_error
 from fleetsearch.worker.check import check_product, output_digest
 
 SEED = 0

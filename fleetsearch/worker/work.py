@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
-from fleetsearch.model.device import Device
-from fleetsearch.model.faults import DeviceError, FaultKind
-from fleetsearch.model.peaks import ceiling_tflops, datasheet_tflops
-from fleetsearch.model.results import Gemm, Measurement
+from fleetsearch.hardware.peaks import ceiling_tflops, datasheet_tflops
+from fleetsearch.records.device import Device
+from fleetsearch.records.faults import DeviceError, FaultKind
+from fleetsearch.records.results import Gemm, Measurement
 from fleetsearch.worker.session import Session
 from fleetsearch.worker.timing import MEASURE_S, pace
 

@@ -8,11 +8,13 @@ import argparse
 import shutil
 from pathlib import Path
 
-from fleetsearch_kernels import memory_sweep, operands, probes, same_tiles, timing
-from fleetsearch_kernels.build import arch_of, build_all, capability_of
+from fleetsearch_kernels.diagnostics import memory_sweep, probes, same_tiles
 from fleetsearch_kernels.dtypes import DTYPES
 from fleetsearch_kernels.gemm import catalog
-from fleetsearch_kernels.toolchain import BuildError
+from fleetsearch_kernels.operands import matrix_ops
+from fleetsearch_kernels.runtime.build import arch_of, build_all, capability_of
+from fleetsearch_kernels.runtime.toolchain import BuildError
+from fleetsearch_kernels.timing import rotation
 
 
 def main() -> None:
@@ -35,7 +37,7 @@ def main() -> None:
     except (ValueError, OSError) as error:
         parser.exit(2, f"{error}\n")
     products = catalog.kernels(capability, args.dtype, args.layout, every=args.every)
-    kernels = [*products, *operands.KERNELS, *probes.KERNELS, *timing.KERNELS]
+    kernels = [*products, *matrix_ops.KERNELS, *probes.KERNELS, *rotation.KERNELS]
     kernels += [*memory_sweep.KERNELS, *same_tiles.kernels(capability)]
     try:
         for build in build_all(kernels, arch_of(capability)):

@@ -19,7 +19,7 @@ from unittest import mock
 import device_time  # which also puts the tests on the path
 from commands import SLEEPER, seconds
 
-from tests.advise.configs import DEEPSEEK, LLAMA, llama_like
+from tests.commands.advise.configs import DEEPSEEK, LLAMA, llama_like
 from tests.standin import Card, Machine, environment
 from tests.standin.machine import FOLDER
 

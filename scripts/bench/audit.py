@@ -1,7 +1,7 @@
 """How often the audit is right about modelled fleets, and what it costs. No figure is a GPU's.
 
-The whole product runs in this process, on the cards of tests/audit/fleets.py, whose time is
-modelled. Their rates have a standard deviation of 1.5%, each job has 1% noise, and each limiter
+The whole product runs in this process, on the cards of tests/commands/audit/fleets.py, whose time
+is modelled. Their rates have a standard deviation of 1.5%, each job has 1% noise, and each limiter
 swings by 2% a second. The exit status is 1 if a target is missed.
 """
 
@@ -22,7 +22,7 @@ import numpy as np
 from fleetsearch.storage.writer import to_json
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
-from tests.audit.fleets import Traits, audit_of, healthy, verdicts
+from tests.commands.audit.fleets import Traits, audit_of, healthy, verdicts
 from tests.inprocess import in_process
 
 RUNS = 180  # that a default audit makes on every card, each with a checksum

@@ -18,7 +18,7 @@ import numpy as np
 
 import fleetsearch
 from fleetsearch.fleet.blame import CONTROL_TRIES
-from fleetsearch.model.records import CardState, Study, Verdict
+from fleetsearch.records.study import CardState, Study, Verdict
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT))

@@ -61,10 +61,10 @@ def pass_time(seconds: float) -> None:
 
 def pretences() -> list[Any]:
     """What the stand-in does not time by itself, and no checks of answers that nothing computed."""
-    from fleetsearch.model.memory import gemm_traffic_bytes
+    from fleetsearch.hardware.memory import gemm_traffic_bytes
     from fleetsearch.worker.session import Session
     from fleetsearch.worker.timing import Timer
-    from fleetsearch_kernels.probes import DeviceProbe
+    from fleetsearch_kernels.diagnostics.probes import DeviceProbe
 
     run, product_s = Session.run, context.Context.product_s
 

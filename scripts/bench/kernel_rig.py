@@ -6,13 +6,13 @@ from functools import cache
 from statistics import median
 from typing import TypeVar
 
-from fleetsearch.backends.cublas import CublasBackend
-from fleetsearch.backends.cuda_operands import Bind, OperandSets
-from fleetsearch.backends.numba import NumbaBackend
-from fleetsearch.model.memory import ROW_PADDING_BYTES
-from fleetsearch.model.results import Gemm
-from fleetsearch.model.setup import Setup
-from fleetsearch.model.turns import in_turns
+from fleetsearch.backends.nvidia.cublas import CublasBackend
+from fleetsearch.backends.nvidia.numba import NumbaBackend
+from fleetsearch.backends.nvidia.operands import Bind, OperandSets
+from fleetsearch.hardware.memory import ROW_PADDING_BYTES
+from fleetsearch.records.results import Gemm
+from fleetsearch.records.setup import Setup
+from fleetsearch.statistics.turns import in_turns
 from fleetsearch.worker.check import check_answer
 from fleetsearch_kernels.gemm.variants import Plan
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fleetsearch.model.results import Gemm
-from fleetsearch.model.shape import Layout, Shape
+from fleetsearch.records.results import Gemm
+from fleetsearch.records.shape import Layout, Shape
 
 KINDS = ("large", "medium", "skinny", "nn", "tn", "batches", "groups")
 MOST_OPERATIONS = 4e12  # of a batch or of all the groups: some milliseconds

@@ -20,22 +20,22 @@ from kernel_shapes import Draw
 
 import fleetsearch
 from fleetsearch.backends.base import Backend
-from fleetsearch.backends.cuda import CudaBackend
-from fleetsearch.backends.cuda_operands import Bind, OperandSets
-from fleetsearch.backends.numba import NumbaBackend
-from fleetsearch.model.results import Gemm, Measurement, combine
-from fleetsearch.model.setup import Setup
-from fleetsearch.model.shape import Shape
-from fleetsearch.model.turns import in_turns
+from fleetsearch.backends.nvidia.cuda import CudaBackend
+from fleetsearch.backends.nvidia.numba import NumbaBackend
+from fleetsearch.backends.nvidia.operands import Bind, OperandSets
+from fleetsearch.records.results import Gemm, Measurement, combine
+from fleetsearch.records.setup import Setup
+from fleetsearch.records.shape import Shape
+from fleetsearch.statistics.turns import in_turns
 from fleetsearch.worker.timing import Timer
-from fleetsearch_kernels.build import Kernel
-from fleetsearch_kernels.device import open_gpu
-from fleetsearch_kernels.driver import Launch
 from fleetsearch_kernels.dtypes import DTYPES
 from fleetsearch_kernels.gemm import catalog
 from fleetsearch_kernels.gemm.arguments import OPERANDS, OUTPUT, Operands, Output
 from fleetsearch_kernels.gemm.variants import Plan
-from fleetsearch_kernels.matrix import DeviceMatrix
+from fleetsearch_kernels.runtime.build import Kernel
+from fleetsearch_kernels.runtime.device import open_gpu
+from fleetsearch_kernels.runtime.driver import Launch
+from fleetsearch_kernels.runtime.matrix import DeviceMatrix
 
 PARTS = ("families", "shapes", "layouts", "batches", "groups", "best", "sweep")
 # In bf16: the least geometric mean, and the least worst, of our rate over the rival's.
@@ -163,7 +163,7 @@ class Bench:
     def _torch_with_groups(self) -> Backend | None:
         if not importlib.util.find_spec("torch"):
             return None
-        from fleetsearch.backends.torch import TorchBackend
+        from fleetsearch.backends.torch.backend import TorchBackend
 
         device = (backend := TorchBackend(Setup("torch", "bf16"), 0)).describe()
         return backend if device.uuid == self.gpu.uuid and device.can.groups else None

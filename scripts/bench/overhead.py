@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import fleetsearch
-from fleetsearch.model.records import Study
+from fleetsearch.records.study import Study
 
 HERE = Path(__file__).resolve().parent
 
@@ -54,7 +54,7 @@ def _tune() -> tuple[float, int]:
     from ray import tune
     from ray.tune.search.optuna import OptunaSearch
 
-    from fleetsearch.fleet.local_ray import local_ray
+    from fleetsearch.fleet.ray.local import local_ray
 
     def trial(shape: dict[str, int]) -> dict[str, float]:
         time.sleep(0.05)

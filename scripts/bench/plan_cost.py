@@ -5,7 +5,7 @@ import time
 import numpy as np
 from kernel_shapes import KINDS, Draw
 
-from fleetsearch.backends.numba_choice import Chooser
+from fleetsearch.backends.nvidia.numba_choice import Chooser
 from fleetsearch_kernels.gemm.catalog import HOPPER
 
 COUNT = 300

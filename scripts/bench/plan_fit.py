@@ -16,8 +16,8 @@ import pandas as pd
 from plan_table import Races, read
 from scipy.optimize import least_squares
 
-from fleetsearch.backends import numba_costs
-from fleetsearch.backends.numba_choice import RACERS
+from fleetsearch.backends.nvidia import numba_costs
+from fleetsearch.backends.nvidia.numba_choice import RACERS
 from fleetsearch.model.plan_time import Constants, Floats
 
 RECORDED = Path(__file__).with_name("h200_plans.csv.gz")

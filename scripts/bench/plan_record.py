@@ -16,11 +16,11 @@ from kernel_rig import Rig, numba
 from kernel_shapes import KINDS, Draw
 from plan_table import COLUMNS, plan_cells, product_cells
 
-from fleetsearch.backends.numba_choice import Chooser
-from fleetsearch.backends.numba_costs import REFERENCE_GBS
-from fleetsearch.model.memory import gemm_fits
-from fleetsearch.model.peaks import bandwidth_gbs
-from fleetsearch.model.results import Gemm
+from fleetsearch.backends.nvidia.numba_choice import Chooser
+from fleetsearch.backends.nvidia.numba_costs import REFERENCE_GBS
+from fleetsearch.hardware.memory import gemm_fits
+from fleetsearch.hardware.peaks import bandwidth_gbs
+from fleetsearch.records.results import Gemm
 from fleetsearch_kernels.gemm.catalog import FAMILIES
 from fleetsearch_kernels.gemm.variants import Plan
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fleetsearch.backends.numba_choice import tiles_of, work_of
+from fleetsearch.backends.nvidia.numba_choice import tiles_of, work_of
 from fleetsearch.model.plan_time import Constants, Floats, Tiles, Work, plan_ns
-from fleetsearch.model.results import Gemm
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.results import Gemm
+from fleetsearch.records.shape import Shape
 from fleetsearch_kernels.gemm.variants import Plan, Wgmma
 
 DEVICE = ["device", "sm_count", "memory_gbs"]

@@ -9,7 +9,7 @@ import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, IntDistribution
 
-from fleetsearch.backends.numba_choice import Chooser
+from fleetsearch.backends.nvidia.numba_choice import Chooser
 from fleetsearch.model.waves import COMMON_TILES, efficiency
 from fleetsearch.samplers.guided import GuidedSampler
 

@@ -22,10 +22,10 @@ import fleetsearch
 from fleetsearch.backends.notebook_code import pack
 from fleetsearch.cli.output import print_table
 from fleetsearch.measuring.recording import Recording
-from fleetsearch.model.device import Device
-from fleetsearch.model.records import StudyInfo
-from fleetsearch.model.results import Measurement
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.device import Device
+from fleetsearch.records.results import Measurement
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.study import StudyInfo
 from fleetsearch.storage.names import DEFAULT_STORAGE
 from fleetsearch.storage.studies import Storage
 from fleetsearch.tables.result_files import measurement_row

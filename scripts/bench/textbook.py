@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fleetsearch_kernels.dtypes import DTYPES
 from fleetsearch_kernels.gemm.arguments import Operands, Output
 from fleetsearch_kernels.gemm.device_code.instructions import type_name
-from fleetsearch_kernels.ptx import cuda, ptx, types
+from fleetsearch_kernels.runtime.ptx import cuda, ptx, types
 
 
 def make(dtype: str, side: int) -> Callable[..., None]:

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 from fleetsearch.backends.base import Backend
-from fleetsearch.model.device import Device
-from fleetsearch.model.faults import DeviceError, Fault, FaultKind
-from fleetsearch.model.health import Health
-from fleetsearch.model.reading import Reading
-from fleetsearch.model.results import Gemm
-from fleetsearch.model.setup import Setup
-from fleetsearch.model.shape import MAX_SIDE, Shape
+from fleetsearch.records.device import Device
+from fleetsearch.records.faults import DeviceError, Fault, FaultKind
+from fleetsearch.records.health import Health
+from fleetsearch.records.reading import Reading
+from fleetsearch.records.results import Gemm
+from fleetsearch.records.setup import Setup
+from fleetsearch.records.shape import MAX_SIDE, Shape
 from fleetsearch.worker import work
 from fleetsearch.worker.check import check_product, shown_matrices
 from fleetsearch.worker.session import Session

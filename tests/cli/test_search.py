@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import fleetsearch
-from fleetsearch.model.records import Verdict
+from fleetsearch.records.study import Verdict
 from tests.conftest import ROOT
 from tests.modelled import BACKEND
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleetsearch.fleet import blame
-from fleetsearch.model.faults import Fault, FaultKind, cublas_fault_kind, cuda_fault_kind
-from fleetsearch.model.records import Incident, Verdict
+from fleetsearch.records.faults import Fault, FaultKind, cublas_fault_kind, cuda_fault_kind
+from fleetsearch.records.study import Incident, Verdict
 
 
 def failure(card, healthy=True, kind=FaultKind.POISONED):

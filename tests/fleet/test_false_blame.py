@@ -9,9 +9,9 @@ from typing import ClassVar
 import pytest
 
 import fleetsearch
-from fleetsearch.model.faults import FaultKind, cuda_fault_kind
-from fleetsearch.model.records import CardState, Verdict
-from fleetsearch.model.setup import Setup
+from fleetsearch.records.faults import FaultKind, cuda_fault_kind
+from fleetsearch.records.setup import Setup
+from fleetsearch.records.study import CardState, Verdict
 from fleetsearch.worker import session
 from tests.modelled import BACKEND, Modelled
 

@@ -10,7 +10,7 @@ import fleetsearch
 from fleetsearch.fleet.connect import Connection
 from fleetsearch.fleet.jobs import Job
 from fleetsearch.fleet.options import FleetOptions
-from fleetsearch.model.records import CardState, Verdict
+from fleetsearch.records.study import CardState, Verdict
 from fleetsearch.worker import work
 from tests.modelled import BACKEND, shapes_of
 

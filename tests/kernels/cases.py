@@ -5,11 +5,11 @@ A build takes seconds and there are thousands, so each list holds one of each ki
 
 import pytest
 
-from fleetsearch_kernels.build import arch_of, build_all
 from fleetsearch_kernels.dtypes import DTYPES
 from fleetsearch_kernels.gemm import catalog
 from fleetsearch_kernels.gemm.catalog import HOPPER, wgmma
 from fleetsearch_kernels.gemm.variants import Plan, reduce_kernel
+from fleetsearch_kernels.runtime.build import arch_of, build_all
 
 CAPABILITIES = [(7, 5), (8, 0), (8, 6), (8, 9), HOPPER, (10, 0), (12, 0)]
 

@@ -11,12 +11,12 @@ from unittest import mock
 import ml_dtypes
 import numpy as np
 
-from fleetsearch_kernels import driver
-from fleetsearch_kernels.build import Kernel, build
 from fleetsearch_kernels.dtypes import DTYPES
 from fleetsearch_kernels.gemm.launch import Launcher
 from fleetsearch_kernels.gemm.variants import Plan
-from fleetsearch_kernels.matrix import DeviceMatrix
+from fleetsearch_kernels.runtime import driver
+from fleetsearch_kernels.runtime.build import Kernel, build
+from fleetsearch_kernels.runtime.matrix import DeviceMatrix
 from tests import emulator
 
 WORKSPACE_BYTES = 2**22

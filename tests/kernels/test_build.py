@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from fleetsearch_kernels import build, toolchain
-from fleetsearch_kernels.build import Kernel
 from fleetsearch_kernels.gemm import catalog
-from fleetsearch_kernels.toolchain import BuildError
+from fleetsearch_kernels.runtime import build, toolchain
+from fleetsearch_kernels.runtime.build import Kernel
+from fleetsearch_kernels.runtime.toolchain import BuildError
 
 ROOT = Path(__file__).parents[2]
 STORE = "st.global.u32 [$0], 1;"
@@ -32,7 +32,7 @@ def command(*arguments):
 def test_of_eight_processes_one_compiles_and_none_loads_numba(toy):
     code = f"""
 import sys
-from fleetsearch_kernels.build import Kernel, build
+from fleetsearch_kernels.runtime.build import Kernel, build
 from fleetsearch_kernels.gemm import catalog
 assert build({toy!r}, "sm_80").cubin.read_bytes().startswith(b"\\x7fELF")
 assert "numba" not in sys.modules

@@ -10,21 +10,21 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from fleetsearch.backends import numba
-from fleetsearch.backends.numba import NumbaBackend
-from fleetsearch.backends.numba_choice import RACERS, Chooser
+from fleetsearch.backends.nvidia import numba
+from fleetsearch.backends.nvidia.numba import NumbaBackend
+from fleetsearch.backends.nvidia.numba_choice import RACERS, Chooser
 from fleetsearch.model import waves
-from fleetsearch.model.faults import DeviceError, FaultKind
-from fleetsearch.model.results import Gemm
-from fleetsearch.model.setup import Setup
-from fleetsearch.model.shape import MAX_SIDE, Shape
 from fleetsearch.model.waves import Costs, Tile
+from fleetsearch.records.faults import DeviceError, FaultKind
+from fleetsearch.records.results import Gemm
+from fleetsearch.records.setup import Setup
+from fleetsearch.records.shape import MAX_SIDE, Shape
 from fleetsearch.worker import work
 from fleetsearch.worker.session import Session
-from fleetsearch_kernels.device import open_gpu
 from fleetsearch_kernels.gemm import catalog
 from fleetsearch_kernels.gemm.arguments import Schedule
 from fleetsearch_kernels.gemm.variants import Plan
+from fleetsearch_kernels.runtime.device import open_gpu
 from tests.kernels.cases import CAPABILITIES, HOPPER, groups
 from tests.standin import Card, Machine, context, kernels
 from tests.standin.child import on_standin

@@ -8,10 +8,10 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from fleetsearch_kernels import driver
 from fleetsearch_kernels.dtypes import DTYPES
 from fleetsearch_kernels.gemm.variants import Plan
-from fleetsearch_kernels.matrix import DeviceMatrix
+from fleetsearch_kernels.runtime import driver
+from fleetsearch_kernels.runtime.matrix import DeviceMatrix
 from tests import emulator
 from tests.emulator import tensor
 from tests.kernels.cases import FMA, LARGEST, MMA, NARROW, SWAPPED, TURNED, TURNED_MMA

@@ -3,10 +3,10 @@
 import heapq
 import re
 
-from fleetsearch_kernels import toolchain
-from fleetsearch_kernels.build import arch_of, build
 from fleetsearch_kernels.gemm import catalog
 from fleetsearch_kernels.gemm.variants import Fma, Mma, reduce_kernel
+from fleetsearch_kernels.runtime import toolchain
+from fleetsearch_kernels.runtime.build import arch_of, build
 from tests.kernels.cases import EACH_KIND, HOPPER, LARGEST
 
 # From the CUDA programming guide's table of compute capabilities: KiB for an SM, and for a block.

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from fleetsearch.backends.numba import Forced
-from fleetsearch.model.shape import Shape
-from fleetsearch_kernels.device import open_gpu
+from fleetsearch.backends.nvidia.numba import Forced
+from fleetsearch.records.shape import Shape
 from fleetsearch_kernels.gemm import catalog
 from fleetsearch_kernels.gemm.variants import Plan
-from tests.cuda import checks
+from fleetsearch_kernels.runtime.device import open_gpu
+from tests.backends.nvidia import checks
 from tests.kernels.cases import HOPPER, KINDS, built
 
 pytestmark = pytest.mark.gpu

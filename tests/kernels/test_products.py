@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fleetsearch_kernels.build import arch_of
 from fleetsearch_kernels.gemm import catalog
 from fleetsearch_kernels.gemm.variants import Plan, Unsupported, Wgmma
+from fleetsearch_kernels.runtime.build import arch_of
 from tests import emulator
 from tests.kernels import cases
 from tests.kernels.cases import FMA, HOPPER, LARGEST, MMA, NARROW, SWAPPED, TURNED, TURNED_MMA

@@ -1,6 +1,6 @@
 """A kernel that compiles quickly, and notes each time that it is compiled."""
 
-from fleetsearch_kernels.ptx import ptx
+from fleetsearch_kernels.runtime.ptx import ptx
 
 
 def make(instruction, record):

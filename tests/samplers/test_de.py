@@ -5,7 +5,7 @@ import optuna
 import pytest
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.errors import InputError
 from fleetsearch.samplers.de import DESampler
 from tests.samplers.landscapes import new_study, run
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.memory import fits
+from fleetsearch.hardware.memory import fits
+from fleetsearch.records.errors import InputError
 from fleetsearch.samplers import search, spaces
 from fleetsearch.samplers.guided import GuidedSampler
 from fleetsearch.samplers.posterior import Posterior

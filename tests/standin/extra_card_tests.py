@@ -15,8 +15,8 @@ from functools import partial
 
 import numpy as np
 
-from fleetsearch.model.history import PcieLink
-from fleetsearch_kernels.memory_sweep import BLOCK_BYTES, SWEEP
+from fleetsearch.records.history import PcieLink
+from fleetsearch_kernels.diagnostics.memory_sweep import BLOCK_BYTES, SWEEP
 from tests import emulator
 from tests.standin import driver, nvml
 from tests.standin.context import INVALID_VALUE, KERNEL_S, Work, active
@@ -78,7 +78,7 @@ def _marked(launch: Launch, work: Work) -> None:
         return card.sm_count - 1 - block
 
     def mark() -> None:
-        from fleetsearch_kernels.device import open_gpu
+        from fleetsearch_kernels.runtime.device import open_gpu
 
         blocks = launch.grid[0]
         (u32 * blocks).from_address(open_gpu().workspace.address)[:] = [*map(place, range(blocks))]

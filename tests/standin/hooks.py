@@ -1,7 +1,7 @@
 """What no driver call tells the stand-in: which product is prepared, and when the host rests."""
 
-from fleetsearch.backends.cuda import CudaBackend
-from fleetsearch.model.rests import Rests
+from fleetsearch.backends.nvidia.cuda import CudaBackend
+from fleetsearch.hardware.rests import Rests
 from tests.standin import context
 
 _prepare_gemm = CudaBackend.prepare_gemm

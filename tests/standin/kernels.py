@@ -8,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fleetsearch_kernels import cycle_counter, operands, probes, timing
-from fleetsearch_kernels.build import cache_folder, capability_of
+from fleetsearch_kernels.diagnostics import probes
+from fleetsearch_kernels.operands import matrix_ops
+from fleetsearch_kernels.runtime.build import cache_folder, capability_of
+from fleetsearch_kernels.timing import cycle_counter, rotation
 from tests import emulator
 from tests.standin.context import ILLEGAL_ADDRESS, INVALID_VALUE, KERNEL_S, Work, active, preparing
 from tests.standin.exports import Status, require, u64
@@ -53,12 +55,12 @@ def product(_launch: Launch, work: Work) -> None:
         work.shape, work.seconds = (m, n, k), now.product_s(m * n * k)
 
 
-@kernel_rule("reduce*", *(each.name for each in operands.KERNELS + probes.KERNELS))
+@kernel_rule("reduce*", *(each.name for each in matrix_ops.KERNELS + probes.KERNELS))
 def _helper(_launch: Launch, _work: Work) -> None:
     """Emulated, in a launch's fixed time."""
 
 
-@kernel_rule(timing.DELAY.name)
+@kernel_rule(rotation.DELAY.name)
 def _delay(launch: Launch, work: Work) -> None:
     work.run, work.seconds = lambda: None, launch.numbers[0] / active().card.clock_mhz / 1e6
 
@@ -78,14 +80,14 @@ def _stamp(launch: Launch, work: Work) -> None:
     work.run, work.always = write, True
 
 
-@kernel_rule(operands.FILL.name)
+@kernel_rule(matrix_ops.FILL.name)
 def _fill(launch: Launch, work: Work) -> None:
     now = active()
     now.filled, now.gemm = [*now.filled[-1:], tuple(launch.numbers[1:3])], preparing()
     work.overwrites = True
 
 
-@kernel_rule(operands.DIGEST.name)
+@kernel_rule(matrix_ops.DIGEST.name)
 def _digest(launch: Launch, work: Work) -> None:
     address, rows, columns, *_, out = launch.numbers
     if address == out:  # only the eviction writes over what it reads

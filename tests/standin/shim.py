@@ -65,7 +65,9 @@ def environment(folder: Path, machine: Machine) -> dict[str, str]:
 
 @cache
 def libraries() -> Path:
-    from fleetsearch_kernels.build import cache_folder  # NVML's stand-in must load without it
+    from fleetsearch_kernels.runtime.build import (
+        cache_folder,  # NVML's stand-in must load without it
+    )
 
     sources = {soname: _source(library) for library, soname in SONAMES.items()}
     key = hashlib.sha256(repr(sources).encode()).hexdigest()[:16]

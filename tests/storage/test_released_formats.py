@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import fleetsearch
-from fleetsearch.model.records import FORMAT, CardState, Verdict
+from fleetsearch.records.study import FORMAT, CardState, Verdict
 from tests.modelled import BACKEND
 
 RELEASED = Path(__file__).with_name("released")

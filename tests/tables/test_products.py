@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.shape import Shape
 from fleetsearch.tables import call_logs, shape_files
 from fleetsearch.tables.products import ProductList
 from fleetsearch.tables.shape_files import read_products

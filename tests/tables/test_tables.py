@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.shape import MAX_SIDE, Shape
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.shape import MAX_SIDE, Shape
 from fleetsearch.tables import sheet
 from fleetsearch.tables.cells import parse_size, parse_time
 from fleetsearch.tables.result_files import SUFFIXES, write_table

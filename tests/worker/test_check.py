@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy.linalg import block_diag
 
 from fleetsearch.backends.array_matrix import ArrayMatrix
-from fleetsearch.model.faults import DeviceError, FaultKind
-from fleetsearch.model.results import Gemm
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.faults import DeviceError, FaultKind
+from fleetsearch.records.results import Gemm
+from fleetsearch.records.shape import Shape
 from fleetsearch.worker.check import check_product, output_digest
 from fleetsearch_kernels.dtypes import DTYPES
 

@@ -9,16 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleetsearch.backends.cpu import CpuBackend, CpuProduct
-from fleetsearch.model.device import Device
-from fleetsearch.model.faults import Fault, FaultKind
-from fleetsearch.model.figures import figure, limit
-from fleetsearch.model.reading import Reading, Throttle
-from fleetsearch.model.rests import Rests
-from fleetsearch.model.results import Gemm, Measurement, Window, combine
-from fleetsearch.model.setup import Setup
-from fleetsearch.model.shape import Shape
-from fleetsearch.model.steady import LoadedRun
+from fleetsearch.backends.cpu.backend import CpuBackend, CpuProduct
+from fleetsearch.hardware.figures import figure, limit
+from fleetsearch.hardware.rests import Rests
+from fleetsearch.records.device import Device
+from fleetsearch.records.faults import Fault, FaultKind
+from fleetsearch.records.reading import Reading, Throttle
+from fleetsearch.records.results import Gemm, Measurement, Window, combine
+from fleetsearch.records.setup import Setup
+from fleetsearch.records.shape import Shape
+from fleetsearch.statistics.steady import LoadedRun
 from fleetsearch.worker import work
 from fleetsearch.worker.session import Session
 from fleetsearch.worker.timing import Timer

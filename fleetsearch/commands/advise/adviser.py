@@ -12,9 +12,9 @@ from fleetsearch.commands.advise.launches import Launches
 from fleetsearch.commands.advise.records import Advice, Change, SizeAdvice, TimedProduct
 from fleetsearch.commands.advise.stopwatch import Pair, Replicates, Stopwatch
 from fleetsearch.commands.advise.workload import Sizes
-from fleetsearch.model.results import Gemm, Measurement
-from fleetsearch.model.shape import MAX_SIDE, Shape
-from fleetsearch.model.statistics import known_median
+from fleetsearch.records.results import Gemm, Measurement
+from fleetsearch.records.shape import MAX_SIDE, Shape
+from fleetsearch.statistics.intervals import known_median
 
 FINALISTS = 4
 NOISY = 0.1

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fleetsearch.commands.advise.fields import Fields
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.errors import InputError
 
 
 class Split(NamedTuple):

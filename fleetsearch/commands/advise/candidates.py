@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fleetsearch.commands.advise.workload import Rule, Sizes, Workload
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.shape import MAX_SIDE
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.shape import MAX_SIDE
 
 MAX_TOLERANCE = 0.5
 ALIGNMENTS = (8, 16, 32, 64, 128, 256, 512, 1024)

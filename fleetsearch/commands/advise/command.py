@@ -14,17 +14,17 @@ from fleetsearch.commands.advise.records import STAND_INS, Advice, Listing
 from fleetsearch.commands.advise.transformer import Transformer
 from fleetsearch.commands.advise.workload import OneProduct, Workload
 from fleetsearch.fleet.options import FleetOptions
-from fleetsearch.model.axis import parse_axis
-from fleetsearch.model.checks import check_choice, check_positive
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.progress import Watcher
-from fleetsearch.model.shape import Layout, Shape
+from fleetsearch.records.checks import check_choice, check_positive
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.progress import Watcher
+from fleetsearch.records.shape import Layout, Shape
+from fleetsearch.records.sizes import parse_axis
 
 if TYPE_CHECKING:
     from fleetsearch.commands.advise.adviser import Adviser
     from fleetsearch.fleet.connect import Connection
     from fleetsearch.measuring.bench import Bench
-    from fleetsearch.model.device import Device
+    from fleetsearch.records.device import Device
 
 DEFAULT_TOKENS = 8192
 MOST_TOKEN_COUNTS = 16
@@ -185,8 +185,8 @@ def _adviser(
     from fleetsearch.commands.advise.adviser import Adviser
     from fleetsearch.commands.advise.launches import Launches, Lender, find_lender
     from fleetsearch.commands.advise.stopwatch import Stopwatch
-    from fleetsearch.model.records import StudyInfo
-    from fleetsearch.model.roofline import reason
+    from fleetsearch.hardware.roofline import reason
+    from fleetsearch.records.study import StudyInfo
 
     facts = bench.fleet.setup.backend, device.dtype, device.model, device.kind
     workload, recording = neighbours.workload, connection.recording

@@ -11,7 +11,7 @@ from fleetsearch.commands.advise.blocks import KINDS
 from fleetsearch.commands.advise.families import FAMILIES, LOOKALIKES, Family
 from fleetsearch.commands.advise.fields import Fields, flattened, whole_number
 from fleetsearch.commands.advise.layers import Block
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.errors import InputError
 
 MAX_LAYERS = 10_000
 ASSUMED_LAYERS = 32

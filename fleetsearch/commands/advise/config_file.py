@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.errors import InputError
 from fleetsearch.tables.sheet import read_bytes
 
 MAX_BYTES = 16 * 2**20

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fleetsearch.model.device import Abilities
+from fleetsearch.records.device import Abilities
 
 STEADY = 0.02  # the relative error of three samples whose standard deviation is 0.8%
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fleetsearch.commands.advise.families import Family
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.shape import MAX_SIDE
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.shape import MAX_SIDE
 
 OPTIONS = ("hidden", "mlp", "vocab", "heads", "kv_heads", "layers")
 # The usual spelling comes first. A dot leads into a nested object.

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from fleetsearch.commands.advise.records import TimedAs
 from fleetsearch.commands.advise.workload import Use
 from fleetsearch.measuring.turns import Turns
-from fleetsearch.model.device import Abilities, Device
-from fleetsearch.model.results import Gemm
-from fleetsearch.model.shape import Layout, Shape
+from fleetsearch.records.device import Abilities, Device
+from fleetsearch.records.results import Gemm
+from fleetsearch.records.shape import Layout, Shape
 
 if TYPE_CHECKING:
     from fleetsearch.measuring.bench import Bench

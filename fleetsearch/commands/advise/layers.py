@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fleetsearch.commands.advise.fields import SPELLINGS, Fields, flattened
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.errors import InputError
 
 FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
 INDEXED, NOTHING = "indexed_attention", "nothing"

@@ -6,8 +6,8 @@ from statistics import fmean
 
 from fleetsearch.commands.advise.records import STAND_INS, Change, TimedProduct
 from fleetsearch.commands.advise.workload import Sizes
-from fleetsearch.model.results import Measurement, combine
-from fleetsearch.model.statistics import relative_error
+from fleetsearch.records.results import Measurement, combine
+from fleetsearch.statistics.intervals import relative_error
 
 # Of the affected products' time. Less is not worth a change, and may not outlast a new driver.
 LEAST_GAIN = 0.01

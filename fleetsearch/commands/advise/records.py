@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fleetsearch.commands.advise.workload import Use
-from fleetsearch.model.shape import Layout, Shape
+from fleetsearch.records.shape import Layout, Shape
 
 TimedAs = Literal["one product", "grouped", "a batch", "a batch, not grouped", "separate products"]
 STAND_INS = ("a batch, not grouped", "separate products")  # unlike what the model runs

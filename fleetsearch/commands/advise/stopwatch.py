@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from fleetsearch.hardware.figures import flags
 from fleetsearch.measuring.turns import Turns
-from fleetsearch.model.device import Device
-from fleetsearch.model.figures import flags
-from fleetsearch.model.results import Gemm, Measurement, combine
-from fleetsearch.model.turns import in_turns
+from fleetsearch.records.device import Device
+from fleetsearch.records.results import Gemm, Measurement, combine
+from fleetsearch.statistics.turns import in_turns
 
 if TYPE_CHECKING:
     from fleetsearch.measuring.bench import Bench

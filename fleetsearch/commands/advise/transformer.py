@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fleetsearch.commands.advise.blocks import KINDS, UNSPLIT, Linear, Split, experts_met
 from fleetsearch.commands.advise.config import Architecture
 from fleetsearch.commands.advise.workload import Rule, Sizes, Use
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.shape import MAX_SIDE, Layout, Shape
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.shape import MAX_SIDE, Layout, Shape
 
 HEAD_STEP = 8  # fused attention kernels need a head's size to be a multiple of this
 MAX_MATRICES = 500  # that differ

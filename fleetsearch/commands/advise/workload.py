@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from fleetsearch.model.shape import Layout, Shape
+from fleetsearch.records.shape import Layout, Shape
 
 Sizes = dict[str, int]
 

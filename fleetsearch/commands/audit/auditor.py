@@ -18,16 +18,16 @@ from fleetsearch.commands.audit.verdicts.judge import judge
 from fleetsearch.commands.earlier_runs import from_study, like_earlier
 from fleetsearch.fleet.connect import Connection
 from fleetsearch.fleet.options import FleetOptions
+from fleetsearch.hardware.workloads import heavy_shapes
 from fleetsearch.measuring.provenance import command_digest
 from fleetsearch.measuring.recording import free_name
 from fleetsearch.measuring.run import Run
-from fleetsearch.model.audit_records import Audit
-from fleetsearch.model.device import Device
-from fleetsearch.model.errors import InputError, RunError
-from fleetsearch.model.progress import Watcher
-from fleetsearch.model.records import COMPLETE, FORMAT
-from fleetsearch.model.shape import Shape
-from fleetsearch.model.workloads import heavy_shapes
+from fleetsearch.records.audit import Audit
+from fleetsearch.records.device import Device
+from fleetsearch.records.errors import InputError, RunError
+from fleetsearch.records.progress import Watcher
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.study import COMPLETE, FORMAT
 from fleetsearch.storage.studies import Storage
 
 STUDY_SHAPES = 2

@@ -8,9 +8,9 @@ import msgspec
 from fleetsearch.commands.audit.files import read_audit
 from fleetsearch.commands.audit.verdicts.evidence import sound
 from fleetsearch.commands.earlier_runs import why_not_inherited
-from fleetsearch.model.audit_records import Audit
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.records import Study, StudyInfo
+from fleetsearch.records.audit import Audit
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.study import Study, StudyInfo
 from fleetsearch.storage.studies import Storage, load_study
 
 

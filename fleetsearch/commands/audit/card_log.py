@@ -10,11 +10,11 @@ from typing import Any
 
 from fleetsearch import __version__
 from fleetsearch.commands.audit.timeline import Stretch, Thinned, Timeline
-from fleetsearch.model.audit_records import CardAudit, ChangedOutput, Load, Output
-from fleetsearch.model.device import Device
-from fleetsearch.model.health import Health
-from fleetsearch.model.results import Measurement, combine, typical
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.audit import CardAudit, ChangedOutput, Load, Output
+from fleetsearch.records.device import Device
+from fleetsearch.records.health import Health
+from fleetsearch.records.results import Measurement, combine, typical
+from fleetsearch.records.shape import Shape
 
 MOST_ROUNDS = 64
 MOST_DIGESTS = 16

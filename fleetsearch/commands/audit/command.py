@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 from fleetsearch.commands.audit.request import AuditRequest
 from fleetsearch.commands.shape_options import plain_shapes
 from fleetsearch.fleet.options import FleetOptions
-from fleetsearch.model.axis import Sizes
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.progress import Watcher
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.progress import Watcher
+from fleetsearch.records.sizes import Sizes
 from fleetsearch.storage.names import DEFAULT_STORAGE
 from fleetsearch.tables.named_shapes import Shapes
 
 if TYPE_CHECKING:
     from fleetsearch.commands.audit.files import OutFiles
-    from fleetsearch.model.audit_records import Audit
+    from fleetsearch.records.audit import Audit
 
 MAX_SHAPES = 16
 

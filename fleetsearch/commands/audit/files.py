@@ -13,9 +13,9 @@ from pathlib import Path
 import msgspec
 
 from fleetsearch.commands.audit import prometheus
-from fleetsearch.model.audit_records import Audit
-from fleetsearch.model.errors import InputError, RunError
-from fleetsearch.model.records import FORMAT
+from fleetsearch.records.audit import Audit
+from fleetsearch.records.errors import InputError, RunError
+from fleetsearch.records.study import FORMAT
 from fleetsearch.storage.migrations import decode
 from fleetsearch.storage.writer import to_json
 from fleetsearch.tables.replacing import check_writable, replacing

@@ -11,13 +11,13 @@ from fleetsearch.commands.audit.card_log import CardLog
 from fleetsearch.commands.audit.verdicts.evidence import Reason, Standards, grouped
 from fleetsearch.commands.audit.verdicts.judge import in_doubt, judge
 from fleetsearch.fleet.jobs import Job
+from fleetsearch.hardware.workloads import COPY_BYTES, streaming_bytes
 from fleetsearch.measuring.bench import Bench
-from fleetsearch.model.audit_records import Audit, CardAudit
-from fleetsearch.model.device import Device
-from fleetsearch.model.records import Card, CardState, Verdict
-from fleetsearch.model.results import Gemm, Measurement
-from fleetsearch.model.shape import Shape
-from fleetsearch.model.workloads import COPY_BYTES, streaming_bytes
+from fleetsearch.records.audit import Audit, CardAudit
+from fleetsearch.records.device import Device
+from fleetsearch.records.results import Gemm, Measurement
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.study import Card, CardState, Verdict
 from fleetsearch.worker import card_tests
 from fleetsearch.worker.bandwidth import transfer
 from fleetsearch.worker.load import load

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from fleetsearch.commands.audit.files import read_audit, unfinished_path
 from fleetsearch.commands.audit.verdicts.evidence import Reason
-from fleetsearch.model.audit_records import Audit, CardAudit
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.audit import Audit, CardAudit
+from fleetsearch.records.errors import InputError
 
 MAX_FILES = 10_000
 NAMED_FILES = 10

@@ -8,8 +8,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.parser import text_string_to_metric_families
 
-from fleetsearch.model.audit_records import WORST_FIRST, Audit, CardAudit
-from fleetsearch.model.device import Device
+from fleetsearch.records.audit import WORST_FIRST, Audit, CardAudit
+from fleetsearch.records.device import Device
 
 PREFIX = "fleetsearch_audit_"
 _OF_THE_RUN = {

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fleetsearch.fleet.options import FleetOptions
-from fleetsearch.model.checks import check_positive
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.checks import check_positive
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.shape import Shape
 
 if TYPE_CHECKING:
-    from fleetsearch.model.audit_records import Audit
+    from fleetsearch.records.audit import Audit
 
 MAX_TIME_S = 86_400
 

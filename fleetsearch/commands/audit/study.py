@@ -6,11 +6,11 @@ from dataclasses import replace
 from fleetsearch.commands.audit.verdicts.peers import FAIL_BELOW, WARN_BELOW
 from fleetsearch.measuring.provenance import study_info
 from fleetsearch.measuring.recording import Recording
-from fleetsearch.model.audit_records import Audit
-from fleetsearch.model.device import Device
-from fleetsearch.model.records import Card, CardState, StudyInfo
-from fleetsearch.model.results import Measurement
-from fleetsearch.model.setup import Setup
+from fleetsearch.records.audit import Audit
+from fleetsearch.records.device import Device
+from fleetsearch.records.results import Measurement
+from fleetsearch.records.setup import Setup
+from fleetsearch.records.study import Card, CardState, StudyInfo
 from fleetsearch.storage.studies import Storage
 from fleetsearch.worker.load import WINDOW_S
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
-from fleetsearch.model.audit_records import Load, Series, Spell, Spells, Throttling
-from fleetsearch.model.reading import Throttle
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.audit import Load, Series, Spell, Spells, Throttling
+from fleetsearch.records.reading import Throttle
+from fleetsearch.records.shape import Shape
 
 MOST_POINTS, FEWEST_POINTS = 128, 16  # of all a card's series, and of each
 # A healthy H200 dips by 12% for 60 ms as its limiter takes hold, and by 5% at most after that.

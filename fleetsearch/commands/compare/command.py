@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.errors import InputError
 from fleetsearch.storage.names import DEFAULT_STORAGE
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
     from fleetsearch.commands.compare.comparison import Comparison
-    from fleetsearch.model.records import Study
+    from fleetsearch.records.study import Study
 
 MOST_RATIO = 10  # beyond it, a percentage was meant
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from fleetsearch.commands.compare import statistics
 from fleetsearch.commands.compare.sides import ComparedRun, Labels, Timing
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.shape import Shape
 
 Key = tuple[Shape, int, tuple[str, ...]]
 _OF_THE_PRODUCT = "dtype", "layout"

@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.records import Study, Verdict
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.study import Study, Verdict
 from fleetsearch.tables.cells import parse_time, parse_word
 from fleetsearch.tables.products import ProductList
 from fleetsearch.tables.result_files import parse_versions, timing

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast, get_args
 
 from fleetsearch.commands.measure import request
-from fleetsearch.model.axis import Sizes
-from fleetsearch.model.checks import OBJECTIVES, check_choice, check_positive
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.shape import Layout
+from fleetsearch.records.checks import OBJECTIVES, check_choice, check_positive
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.shape import Layout
+from fleetsearch.records.sizes import Sizes
 from fleetsearch.storage.names import DEFAULT_STORAGE
 from fleetsearch.tables.named_shapes import Shapes
 from fleetsearch.tables.products import Listed
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from fleetsearch.fleet.connect import Connection
     from fleetsearch.measuring.bench import Bench
     from fleetsearch.measuring.turns import Turns
-    from fleetsearch.model.device import Device
-    from fleetsearch.model.progress import Watcher
-    from fleetsearch.model.results import Gemm
+    from fleetsearch.records.device import Device
+    from fleetsearch.records.progress import Watcher
+    from fleetsearch.records.results import Gemm
 
 MAX_REPEATS = 1000
 BURSTS = 5
@@ -122,7 +122,7 @@ def _turns(
 ) -> Iterator["Turns"]:
     """For each model and product, the backends in turn."""
     from fleetsearch.measuring.turns import Turns
-    from fleetsearch.model.results import Gemm
+    from fleetsearch.records.results import Gemm
     from fleetsearch.worker.work import BURST, SUSTAINED
 
     method = SUSTAINED if objective == "sustained" else BURST

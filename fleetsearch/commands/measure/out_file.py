@@ -4,7 +4,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.errors import InputError
 from fleetsearch.tables.products import ProductList
 from fleetsearch.tables.result_files import write_table
 from fleetsearch.tables.shape_files import SIDES, timed_rows

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from fleetsearch.fleet.options import FleetOptions, check_backend
-from fleetsearch.model.axis import Sizes, parse_axis
-from fleetsearch.model.dtype_names import dtype_name
-from fleetsearch.model.errors import InputError
+from fleetsearch.records.dtype_names import dtype_name
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.sizes import Sizes, parse_axis
 from fleetsearch.tables.named_shapes import Shapes, check_count, wanted_products
 from fleetsearch.tables.products import Listed, ProductList
 

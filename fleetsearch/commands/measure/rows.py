@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from fleetsearch import __version__
+from fleetsearch.hardware.roofline import reason
 from fleetsearch.measuring.turns import Turns
-from fleetsearch.model.records import unit
-from fleetsearch.model.results import combine
-from fleetsearch.model.roofline import reason
+from fleetsearch.records.results import combine
+from fleetsearch.records.study import unit
 from fleetsearch.tables.result_files import MEASUREMENT_COLUMNS, measurement_row
 
 if TYPE_CHECKING:

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 from fleetsearch.commands.shape_options import plain_shapes
 from fleetsearch.fleet.options import FleetOptions
-from fleetsearch.model.axis import Sizes
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.sizes import Sizes
 from fleetsearch.storage.names import DEFAULT_STORAGE
 from fleetsearch.tables.named_shapes import Shapes
 
 if TYPE_CHECKING:
     from fleetsearch.commands.roofline.roofs import RoofFinder
     from fleetsearch.fleet.dispatch import Fleet
-    from fleetsearch.model.progress import Watcher
-    from fleetsearch.model.roofline_records import Roofline
+    from fleetsearch.records.progress import Watcher
+    from fleetsearch.records.roofline import Roofline
     from fleetsearch.storage.studies import Storage
 
 MAX_SHAPES = 1000

@@ -9,23 +9,23 @@ from typing import get_args
 import numpy as np
 
 from fleetsearch.backends.base import ProbeName
-from fleetsearch.measuring.bench import Bench
-from fleetsearch.measuring.turns import Turns
-from fleetsearch.model.figures import flags
-from fleetsearch.model.records import Card
-from fleetsearch.model.results import Gemm, Measurement, combine
-from fleetsearch.model.roofline import intensity, reason, roof_tflops
-from fleetsearch.model.roofline_records import Explained, Roofline, Transfer
-from fleetsearch.model.shape import Shape
-from fleetsearch.model.typical_shapes import typical_shapes
-from fleetsearch.model.workloads import (
+from fleetsearch.hardware.figures import flags
+from fleetsearch.hardware.roofline import intensity, reason, roof_tflops
+from fleetsearch.hardware.workloads import (
     BEYOND_CACHE,
     COPY_BYTES,
     heavy_shapes,
     streaming_bytes,
     sweep_bytes,
+    typical_shapes,
     whole_waves,
 )
+from fleetsearch.measuring.bench import Bench
+from fleetsearch.measuring.turns import Turns
+from fleetsearch.records.results import Gemm, Measurement, combine
+from fleetsearch.records.roofline import Explained, Roofline, Transfer
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.study import Card
 from fleetsearch.worker.bandwidth import transfer
 
 CHOOSING_BURSTS, BURSTS = 2, 5

@@ -12,10 +12,10 @@ from fleetsearch.fleet.dispatch import Fleet
 from fleetsearch.measuring.bench import Bench
 from fleetsearch.measuring.provenance import study_info
 from fleetsearch.measuring.recording import sibling_name
-from fleetsearch.model.device import Device
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.records import Card, CardState, Incident, Study, StudyInfo
-from fleetsearch.model.space import Space
+from fleetsearch.records.device import Device
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.study import Card, CardState, Incident, Study, StudyInfo
+from fleetsearch.samplers.space import Space
 from fleetsearch.storage.studies import Storage
 
 

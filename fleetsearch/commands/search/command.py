@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 from fleetsearch.commands.search.request import SearchRequest
 from fleetsearch.fleet.options import FleetOptions
-from fleetsearch.model.axis import Sizes, parse_axis
-from fleetsearch.model.shape import Layout
+from fleetsearch.records.shape import Layout
+from fleetsearch.records.sizes import Sizes, parse_axis
 from fleetsearch.storage.names import DEFAULT_STORAGE, check_study_name
 
 if TYPE_CHECKING:
-    from fleetsearch.model.progress import Watcher
-    from fleetsearch.model.records import Study
+    from fleetsearch.records.progress import Watcher
+    from fleetsearch.records.study import Study
 
 
 def search(
@@ -73,7 +73,7 @@ def _run(
 
     from fleetsearch.fleet.connect import Connection
     from fleetsearch.measuring.run import Run
-    from fleetsearch.model.space import rows_within
+    from fleetsearch.samplers.space import rows_within
     from fleetsearch.storage.studies import Storage
 
     connection, rows = Connection(options), None

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 from statistics import geometric_mean
 
+from fleetsearch.hardware.figures import figure
 from fleetsearch.measuring.bench import Bench, why_no_figure
 from fleetsearch.measuring.turns import Turns
-from fleetsearch.model.device import Device
-from fleetsearch.model.figures import figure
-from fleetsearch.model.records import Card, Figure, Finalist, Headline, StudyInfo
-from fleetsearch.model.results import Gemm, Measurement, combine
-from fleetsearch.model.shape import Layout, Shape
-from fleetsearch.model.statistics import known_median
-from fleetsearch.model.steady import BLOCK_S, whole_periods_s
+from fleetsearch.records.device import Device
+from fleetsearch.records.results import Gemm, Measurement, combine
+from fleetsearch.records.shape import Layout, Shape
+from fleetsearch.records.study import Card, Figure, Finalist, Headline, StudyInfo
+from fleetsearch.statistics.intervals import known_median
+from fleetsearch.statistics.steady import BLOCK_S, whole_periods_s
 from fleetsearch.worker.work import BURST, SUSTAINED, Method
 
 FINALISTS = 6

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from fleetsearch.measuring.provenance import command_digest
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.faults import FaultKind
-from fleetsearch.model.records import Card, Study, StudyInfo
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.faults import FaultKind
+from fleetsearch.records.study import Card, Study, StudyInfo
 
 
 def check_same(study: Study, **now: str | None) -> None:

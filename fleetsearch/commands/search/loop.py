@@ -12,13 +12,13 @@ from fleetsearch.fleet.jobs import Job
 from fleetsearch.measuring.bench import Bench
 from fleetsearch.measuring.offsets import Offsets
 from fleetsearch.measuring.warm_up import busy_shapes, warmed
-from fleetsearch.model.device import Device
-from fleetsearch.model.faults import FaultKind
-from fleetsearch.model.records import Card, CardState, Incident, Study, Trial, Verdict, unit
-from fleetsearch.model.results import Gemm, Measurement
-from fleetsearch.model.shape import Shape
-from fleetsearch.model.space import Space
-from fleetsearch.model.steady import whole_periods_s
+from fleetsearch.records.device import Device
+from fleetsearch.records.faults import FaultKind
+from fleetsearch.records.results import Gemm, Measurement
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.study import Card, CardState, Incident, Study, Trial, Verdict, unit
+from fleetsearch.samplers.space import Space
+from fleetsearch.statistics.steady import whole_periods_s
 from fleetsearch.storage.writer import Writer
 from fleetsearch.worker.work import QUICK, Method
 

@@ -8,12 +8,12 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from fleetsearch.model.axis import Axis
-from fleetsearch.model.records import StudyInfo
-from fleetsearch.model.shape import Shape
-from fleetsearch.model.space import Space
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.sizes import Axis
+from fleetsearch.records.study import StudyInfo
 from fleetsearch.samplers.de import DESampler
 from fleetsearch.samplers.guided import GuidedSampler
+from fleetsearch.samplers.space import Space
 
 ASKS = 5  # a sampler that repeats itself this often is answered with a random shape
 GAIN = 0.005

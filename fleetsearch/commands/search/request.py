@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast, get_args
 
-from fleetsearch.model.axis import Axis, axis_text, parse_axis
-from fleetsearch.model.checks import OBJECTIVES, check_choice, check_positive
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.shape import Layout
+from fleetsearch.records.checks import OBJECTIVES, check_choice, check_positive
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.shape import Layout
+from fleetsearch.records.sizes import Axis, axis_text, parse_axis
 
 if TYPE_CHECKING:
-    from fleetsearch.model.records import StudyInfo
+    from fleetsearch.records.study import StudyInfo
 
 SAMPLERS = ("guided", "de", "tpe", "cmaes", "random", "grid")
 

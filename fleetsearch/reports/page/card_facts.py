@@ -1,9 +1,9 @@
 """What a provider asks about a card that is handed back."""
 
-from fleetsearch.model.audit_records import CardAudit
-from fleetsearch.model.health import RECOVERY_ACTIONS
-from fleetsearch.model.history import History
-from fleetsearch.model.text import known
+from fleetsearch.records.audit import CardAudit
+from fleetsearch.records.health import RECOVERY_ACTIONS
+from fleetsearch.records.history import History
+from fleetsearch.records.text import known
 
 _COUNTERS = {
     "ECC errors since the driver loaded": ("ecc_corrected", "ecc_uncorrected"),

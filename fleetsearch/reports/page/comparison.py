@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from statistics import median
 
 from fleetsearch.commands.audit.verdicts.peers import standings
-from fleetsearch.model.audit_records import Grade
-from fleetsearch.model.figures import flags
-from fleetsearch.model.records import Card, CardState, Study
+from fleetsearch.hardware.figures import flags
+from fleetsearch.records.audit import Grade
+from fleetsearch.records.study import Card, CardState, Study
 from fleetsearch.reports.page.fleet_plots import Mark
 from fleetsearch.reports.trials import device_of
 from fleetsearch.tables.result_files import timing

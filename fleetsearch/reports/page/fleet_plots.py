@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fleetsearch.model.audit_records import Grade
-from fleetsearch.model.device import Device
+from fleetsearch.records.audit import Grade
+from fleetsearch.records.device import Device
 from fleetsearch.reports.page import plotting as draw
 from fleetsearch.reports.page.plotting import Plot
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from fleetsearch.model.audit_records import CardAudit
-from fleetsearch.model.records import unit
-from fleetsearch.model.results import Measurement
-from fleetsearch.model.text import rate
+from fleetsearch.records.audit import CardAudit
+from fleetsearch.records.results import Measurement
+from fleetsearch.records.study import unit
+from fleetsearch.records.text import rate
 from fleetsearch.reports.page import plotting as draw
 from fleetsearch.reports.page.plotting import Plot
 

@@ -11,14 +11,14 @@ import msgspec
 from plotly.offline import get_plotlyjs
 
 from fleetsearch import __version__
+from fleetsearch.hardware.figures import figure, flags
+from fleetsearch.hardware.figures import limit as what_holds
+from fleetsearch.hardware.peaks import bandwidth_gbs, datasheet_tflops
 from fleetsearch.measuring.offsets import top_trials
-from fleetsearch.model.audit_records import WORST_FIRST, Audit
-from fleetsearch.model.figures import figure, flags
-from fleetsearch.model.figures import limit as what_holds
-from fleetsearch.model.peaks import bandwidth_gbs, datasheet_tflops
-from fleetsearch.model.records import COMPLETE, Study, Verdict, unit
-from fleetsearch.model.roofline_records import Roofline
-from fleetsearch.model.text import counted, known, rate
+from fleetsearch.records.audit import WORST_FIRST, Audit
+from fleetsearch.records.roofline import Roofline
+from fleetsearch.records.study import COMPLETE, Study, Verdict, unit
+from fleetsearch.records.text import counted, known, rate
 from fleetsearch.reports.page.card_facts import card_facts
 from fleetsearch.reports.page.comparison import card_rows, comparisons
 from fleetsearch.reports.page.fleet_plots import Mark, side_by_side

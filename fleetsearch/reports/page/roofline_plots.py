@@ -1,11 +1,11 @@
 """The plots of a roofline study."""
 
-from fleetsearch.model.records import unit
-from fleetsearch.model.results import Measurement
-from fleetsearch.model.roofline import intensity, measured_intensity, roof_tflops
-from fleetsearch.model.roofline_records import Roofline
-from fleetsearch.model.text import rate
-from fleetsearch.model.typical_shapes import typical_shapes
+from fleetsearch.hardware.roofline import intensity, measured_intensity, roof_tflops
+from fleetsearch.hardware.workloads import typical_shapes
+from fleetsearch.records.results import Measurement
+from fleetsearch.records.roofline import Roofline
+from fleetsearch.records.study import unit
+from fleetsearch.records.text import rate
 from fleetsearch.reports.page import plotting as draw
 from fleetsearch.reports.page.plotting import Plot
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from fleetsearch.model import peaks
-from fleetsearch.model.errors import InputError
-from fleetsearch.model.figures import flags
-from fleetsearch.model.records import Study
-from fleetsearch.model.roofline_records import Roofline
+from fleetsearch.hardware import peaks
+from fleetsearch.hardware.figures import flags
+from fleetsearch.records.errors import InputError
+from fleetsearch.records.roofline import Roofline
+from fleetsearch.records.study import Study
 from fleetsearch.reports.trials import device_of
 from fleetsearch.storage.studies import Storage
 from fleetsearch.tables.result_files import timing

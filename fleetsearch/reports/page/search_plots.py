@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fleetsearch.model.failures import failures
-from fleetsearch.model.records import Study, unit
-from fleetsearch.model.results import Measurement
-from fleetsearch.model.roofline import intensity, roof_tflops
-from fleetsearch.model.text import rate
+from fleetsearch.hardware.roofline import intensity, roof_tflops
+from fleetsearch.records.failures import failures
+from fleetsearch.records.results import Measurement
+from fleetsearch.records.study import Study, unit
+from fleetsearch.records.text import rate
 from fleetsearch.reports.page import plotting as draw
 from fleetsearch.reports.page.plotting import Plot
 from fleetsearch.reports.page.roofs import Roofs

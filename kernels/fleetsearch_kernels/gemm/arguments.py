@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fleetsearch_kernels.matrix import DeviceMatrix
+from fleetsearch_kernels.runtime.matrix import DeviceMatrix
 
 OPERANDS, OUTPUT, SCHEDULE = "lrlrr", "lrlrr", "rrrrrrrrl"  # their letters in a signature
 

@@ -10,7 +10,6 @@ from functools import cache
 from itertools import product
 from typing import Any
 
-from fleetsearch_kernels.build import Kernel
 from fleetsearch_kernels.dtypes import DTYPES
 from fleetsearch_kernels.gemm.variants import (
     HOPPER_SHARED_BYTES,
@@ -21,6 +20,7 @@ from fleetsearch_kernels.gemm.variants import (
     free_sides,
     reduce_kernel,
 )
+from fleetsearch_kernels.runtime.build import Kernel
 
 Capability = tuple[int, int]
 Speeds = dict[Variant, float]

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fleetsearch_kernels import driver
-from fleetsearch_kernels.build import Kernel
 from fleetsearch_kernels.gemm import catalog
 from fleetsearch_kernels.gemm.arguments import Operands, Output, Schedule, group_table
 from fleetsearch_kernels.gemm.variants import (
@@ -19,7 +17,9 @@ from fleetsearch_kernels.gemm.variants import (
     Wgmma,
     reduce_kernel,
 )
-from fleetsearch_kernels.matrix import DeviceMatrix
+from fleetsearch_kernels.runtime import driver
+from fleetsearch_kernels.runtime.build import Kernel
+from fleetsearch_kernels.runtime.matrix import DeviceMatrix
 
 MAX_INDEX = 2**30  # of a side, a pitch in bytes or a piece: sums of two then fit in 32 bits
 _STORED = {"nt": "A[M,K], B[N,K]", "nn": "A[M,K], B[K,N]", "tn": "A[K,M], B[K,N]"}

@@ -6,9 +6,9 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
-from fleetsearch_kernels.build import Kernel
 from fleetsearch_kernels.dtypes import DTYPES, DType
 from fleetsearch_kernels.gemm.arguments import OPERANDS, OUTPUT, SCHEDULE
+from fleetsearch_kernels.runtime.build import Kernel
 
 DEVICE_CODE = "fleetsearch_kernels.gemm.device_code"
 VECTOR_BYTES = 16  # the widest load or store, and what rows must be aligned to

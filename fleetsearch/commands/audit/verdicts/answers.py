@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from fleetsearch.commands.audit.verdicts.evidence import Reason, Standards, grouped, most
-from fleetsearch.model.audit_records import CardAudit, Output
-from fleetsearch.model.faults import FaultKind
-from fleetsearch.model.shape import Shape
+from fleetsearch.records.audit import CardAudit, Output
+from fleetsearch.records.faults import FaultKind
+from fleetsearch.records.shape import Shape
 
 
 def answers(cards: Sequence[CardAudit], standards: Standards) -> Iterator[Reason]:

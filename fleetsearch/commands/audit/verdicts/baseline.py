@@ -9,8 +9,8 @@ from fleetsearch.commands.audit.verdicts.evidence import Reason, Standards, gemm
 from fleetsearch.commands.audit.verdicts.peers import CLOSE_BELOW
 from fleetsearch.commands.audit.verdicts.speed import MEDIAN_ERROR, Quantity, quantities
 from fleetsearch.fleet.options import names_device
-from fleetsearch.model.audit_records import Audit, CardAudit, MissingCard
-from fleetsearch.model.text import rate
+from fleetsearch.records.audit import Audit, CardAudit, MissingCard
+from fleetsearch.records.text import rate
 
 
 def missing(audit: Audit, standards: Standards) -> list[MissingCard]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
-from fleetsearch.model.audit_records import Audit, CardAudit, Finding, Grade
-from fleetsearch.model.device import Device
+from fleetsearch.records.audit import Audit, CardAudit, Finding, Grade
+from fleetsearch.records.device import Device
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)

@@ -11,19 +11,19 @@ from fleetsearch.commands.audit.verdicts.evidence import (
     is_slice,
 )
 from fleetsearch.commands.audit.verdicts.peers import confirmed
-from fleetsearch.model.audit_records import CardAudit, Grade
-from fleetsearch.model.figures import SLOW_CLOCK
-from fleetsearch.model.peaks import (
+from fleetsearch.hardware.figures import SLOW_CLOCK
+from fleetsearch.hardware.peaks import (
     Form,
     bandwidth_gbs,
     datasheet_tflops,
     floor_tflops,
     form_factor,
 )
-from fleetsearch.model.reading import Throttle
-from fleetsearch.model.records import unit
-from fleetsearch.model.text import rate
-from fleetsearch.model.workloads import streaming_bytes
+from fleetsearch.hardware.workloads import streaming_bytes
+from fleetsearch.records.audit import CardAudit, Grade
+from fleetsearch.records.reading import Throttle
+from fleetsearch.records.study import unit
+from fleetsearch.records.text import rate
 
 # For a model with no floor. cuBLAS sustains 55 to 75% of the peak on a card with ample power.
 FAR_BELOW_PEAK, BELOW_PEAK = 0.40, 0.50

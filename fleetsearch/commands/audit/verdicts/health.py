@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from statistics import median_high
 
 from fleetsearch.commands.audit.verdicts.evidence import Reason
-from fleetsearch.model.audit_records import CardAudit, Grade, Throttling
-from fleetsearch.model.health import RECOVERY_ACTIONS, RESET_ACTIONS
-from fleetsearch.model.history import History
-from fleetsearch.model.reading import Throttle, abnormal_throttles
+from fleetsearch.records.audit import CardAudit, Grade, Throttling
+from fleetsearch.records.health import RECOVERY_ACTIONS, RESET_ACTIONS
+from fleetsearch.records.history import History
+from fleetsearch.records.reading import Throttle, abnormal_throttles
 
 MANY_CORRECTED = 1_000_000
 MANY_RETIRED_PAGES, MANY_REMAPPED_ROWS = 63, 512

@@ -21,7 +21,7 @@ from fleetsearch.commands.audit.verdicts.parts import parts
 from fleetsearch.commands.audit.verdicts.reproduce import reproduce
 from fleetsearch.commands.audit.verdicts.slowdowns import slowdowns
 from fleetsearch.commands.audit.verdicts.speed import speed
-from fleetsearch.model.audit_records import WORST_FIRST, Audit, CardAudit, Finding, Grade
+from fleetsearch.records.audit import WORST_FIRST, Audit, CardAudit, Finding, Grade
 
 _SETTINGS = ("power_limit_low", "baseline_unlike")  # no measurement changes these
 _CAUSES = {  # of a verdict, besides the cards' own

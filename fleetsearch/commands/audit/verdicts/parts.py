@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from statistics import median_high
 
 from fleetsearch.commands.audit.verdicts.evidence import Reason
-from fleetsearch.model.audit_records import CardAudit, Grade
-from fleetsearch.model.history import PcieLink
-from fleetsearch.model.peaks import Form, form_factor
+from fleetsearch.hardware.peaks import Form, form_factor
+from fleetsearch.records.audit import CardAudit, Grade
+from fleetsearch.records.history import PcieLink
 
 NAMED_SMS = 8
 SLOW_LINK = 0.15  # of what it can carry: shared switches and a far socket cost up to four times

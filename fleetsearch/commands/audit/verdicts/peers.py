@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, median_high, median_low
 from typing import NamedTuple, TypeVar
 
-from fleetsearch.model.audit_records import Grade
+from fleetsearch.records.audit import Grade
 
 FAIL_BELOW = 0.10
 WARN_BELOW = 0.05  # two healthy H200s differ by 3 to 4%

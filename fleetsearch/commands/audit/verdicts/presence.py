@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from fleetsearch.commands.audit.verdicts.evidence import Reason, Standards
-from fleetsearch.model.audit_records import CardAudit
-from fleetsearch.model.faults import FaultKind
-from fleetsearch.model.records import CardState, Incident, Verdict
+from fleetsearch.records.audit import CardAudit
+from fleetsearch.records.faults import FaultKind
+from fleetsearch.records.study import CardState, Incident, Verdict
 
 _NOT_THE_CARDS = (Verdict.NODE, Verdict.SETUP, Verdict.BUSY, Verdict.INTERRUPTED)
 _DEVICE_FAULTS = (FaultKind.HANG, FaultKind.POISONED, FaultKind.LOST_WORKER)

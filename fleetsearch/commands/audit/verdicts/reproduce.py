@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from fleetsearch.commands.audit.verdicts.evidence import is_slice
 from fleetsearch.commands.audit.verdicts.peers import FAIL_BELOW
-from fleetsearch.model.audit_records import Audit, CardAudit
-from fleetsearch.model.shape import Shape
-from fleetsearch.model.workloads import heavy_shapes
+from fleetsearch.hardware.workloads import heavy_shapes
+from fleetsearch.records.audit import Audit, CardAudit
+from fleetsearch.records.shape import Shape
 
 # These show only beside other cards, or with the neighbours' heat and draw.
 _NEED_NEIGHBOURS = {

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fleetsearch.commands.audit.verdicts import peers
 from fleetsearch.commands.audit.verdicts.evidence import Reason, gemm_rates, most
 from fleetsearch.commands.audit.verdicts.peers import BEYOND_NOISE, FAIL_BELOW, WARN_BELOW
-from fleetsearch.model.audit_records import WORST_FIRST, CardAudit, Grade
+from fleetsearch.records.audit import WORST_FIRST, CardAudit, Grade
 
 FEWEST_WINDOWS = 3  # that a failure rests on
 TURNED_S, TURNED_SHARE = 1.0, 0.1  # slow at the end for either of these has turned slow

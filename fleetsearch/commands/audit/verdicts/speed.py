@@ -14,9 +14,9 @@ from fleetsearch.commands.audit.verdicts.evidence import (
     grouped,
 )
 from fleetsearch.commands.audit.verdicts.peers import CLOSE_BELOW, FAIL_BELOW, FAR_OUTSIDE
-from fleetsearch.model.audit_records import CardAudit
-from fleetsearch.model.records import unit
-from fleetsearch.model.text import rate
+from fleetsearch.records.audit import CardAudit
+from fleetsearch.records.study import unit
+from fleetsearch.records.text import rate
 
 MEDIAN_ERROR = 1.25  # of a median, over that of a mean
 

@@ -10,7 +10,7 @@ from fleetsearch_kernels.dtypes import DType
 from fleetsearch_kernels.gemm.arguments import Output
 from fleetsearch_kernels.gemm.device_code.instructions import block, letter, type_name
 from fleetsearch_kernels.gemm.variants import VECTOR_BYTES, Variant
-from fleetsearch_kernels.ptx import cuda, inline, ptx, smid
+from fleetsearch_kernels.runtime.ptx import cuda, inline, ptx, smid
 
 # Sums that are neighbours in C: the row and first column, counted from the thread's own, and
 # their numbers among its accumulators.

@@ -13,7 +13,7 @@ from fleetsearch_kernels.gemm.device_code import instructions as op
 from fleetsearch_kernels.gemm.device_code.pieces import int32, place, tile_and_steps
 from fleetsearch_kernels.gemm.device_code.unroll import unroll, unrolled
 from fleetsearch_kernels.gemm.variants import VECTOR_BYTES, Fma
-from fleetsearch_kernels.ptx import cuda, shared_base
+from fleetsearch_kernels.runtime.ptx import cuda, shared_base
 
 LANES_M, LANES_N = 4, 8
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fleetsearch_kernels.ptx import ptx
+from fleetsearch_kernels.runtime.ptx import ptx
 
 # For each number type: its name in PTX, and the letter of the register that holds it.
 _PTX_TYPES = {

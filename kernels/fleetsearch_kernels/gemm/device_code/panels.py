@@ -11,7 +11,7 @@ from fleetsearch_kernels.gemm.device_code import instructions as op
 from fleetsearch_kernels.gemm.device_code.pieces import int32
 from fleetsearch_kernels.gemm.device_code.unroll import unroll, unrolled
 from fleetsearch_kernels.gemm.variants import STEP_BYTES, Panel
-from fleetsearch_kernels.ptx import inline
+from fleetsearch_kernels.runtime.ptx import inline
 
 
 def loader(panel: Panel) -> tuple[Callable[..., Any], Callable[..., None]]:

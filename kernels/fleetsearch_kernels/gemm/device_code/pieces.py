@@ -2,7 +2,7 @@
 
 from fleetsearch_kernels.gemm.arguments import Output, Schedule
 from fleetsearch_kernels.gemm.device_code.instructions import divide, load_four
-from fleetsearch_kernels.ptx import inline, types
+from fleetsearch_kernels.runtime.ptx import inline, types
 
 int32 = types.int32  # numba would widen every sum to 64 bits
 

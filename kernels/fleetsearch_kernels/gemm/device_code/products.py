@@ -9,7 +9,7 @@ from typing import Any
 from fleetsearch_kernels.dtypes import DType
 from fleetsearch_kernels.gemm.device_code.instructions import block, letter, type_name, vector
 from fleetsearch_kernels.gemm.variants import STEP_BYTES, Panel, Wgmma
-from fleetsearch_kernels.ptx import ptx
+from fleetsearch_kernels.runtime.ptx import ptx
 
 SLICE_BYTES = 32
 

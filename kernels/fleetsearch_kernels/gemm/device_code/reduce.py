@@ -9,7 +9,7 @@ from fleetsearch_kernels.gemm.device_code import instructions as op
 from fleetsearch_kernels.gemm.device_code.pieces import place
 from fleetsearch_kernels.gemm.device_code.unroll import unroll, unrolled
 from fleetsearch_kernels.gemm.variants import REDUCE_RUN, REDUCE_THREADS
-from fleetsearch_kernels.ptx import cuda, ptx
+from fleetsearch_kernels.runtime.ptx import cuda, ptx
 
 LOADS = 8
 

@@ -14,7 +14,7 @@ from fleetsearch_kernels.gemm.device_code.epilogue import Where, row_at
 from fleetsearch_kernels.gemm.device_code.instructions import block, type_name, vector
 from fleetsearch_kernels.gemm.device_code.pieces import int32
 from fleetsearch_kernels.gemm.variants import BOX_BYTES, BOX_COLUMNS, BOX_ROWS, Wgmma
-from fleetsearch_kernels.ptx import cuda, inline, ptx
+from fleetsearch_kernels.runtime.ptx import cuda, inline, ptx
 
 WARP_BYTES = 32 * 16  # what one instruction moves
 

@@ -8,7 +8,7 @@ import numpy as np
 from fleetsearch_kernels.dtypes import DType
 from fleetsearch_kernels.gemm.device_code.instructions import block, letter, type_name, vector
 from fleetsearch_kernels.gemm.variants import VECTOR_BYTES
-from fleetsearch_kernels.ptx import ptx
+from fleetsearch_kernels.runtime.ptx import ptx
 
 
 def _vector_loads(opcode: str, element: np.dtype, offsets: Sequence[int]) -> list[str]:

@@ -12,7 +12,14 @@ from fleetsearch_kernels.gemm.device_code import epilogue, panels, products, sta
 from fleetsearch_kernels.gemm.device_code import instructions as op
 from fleetsearch_kernels.gemm.device_code.pieces import int32, place, tile_and_steps
 from fleetsearch_kernels.gemm.variants import BOX_BYTES, STEP_BYTES, Wgmma
-from fleetsearch_kernels.ptx import cluster_of, cuda, grid_constants, inline, ptx, shared_base
+from fleetsearch_kernels.runtime.ptx import (
+    cluster_of,
+    cuda,
+    grid_constants,
+    inline,
+    ptx,
+    shared_base,
+)
 
 # By the number of consumer warps, the registers of a producer thread and of a consumer thread.
 # They add up to what the block starts with, or setmaxnreg would wait for ever.

@@ -1,0 +1,1 @@
+"""The backend that multiplies on the processor."""

@@ -1,0 +1,1 @@
+"""The backends that drive an NVIDIA GPU through CUDA, and its sensors through NVML."""

@@ -1,0 +1,1 @@
+"""The backends that run on torch: its own operators, and a user's function."""

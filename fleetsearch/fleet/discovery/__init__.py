@@ -1,0 +1,1 @@
+"""Finding the cluster, its hosts, and the devices on each."""

@@ -1,0 +1,1 @@
+"""What devices can do: peaks, memory, clocks and the roofline. Pure arithmetic."""

@@ -1,0 +1,86 @@
+"""From a measurement to a figure: its shares of the peaks, and what a reader must know."""
+
+from dataclasses import replace
+
+from fleetsearch.hardware.peaks import ceiling_tflops
+from fleetsearch.records.device import Device
+from fleetsearch.records.reading import Reading, Throttle, abnormal_throttles
+from fleetsearch.records.results import Measurement
+from fleetsearch.records.study import Figure
+
+# At its power cap a healthy H200 runs at 67% of its top clock, by its cycle counters.
+SLOW_CLOCK = 0.56
+CLOCK_READING_ERROR = 0.01
+HELD_CLOCK = 0.97  # below this share of the clock asked for, something holds it down
+
+
+def flags(measurement: Measurement, device: Device) -> tuple[str, ...]:
+    found, reading = [], measurement.reading
+    top = measurement.top_clock_mhz or device.max_clock_mhz
+    ceiling = ceiling_tflops(replace(device, dtype=measurement.dtype), top)
+    if ceiling and measurement.tflops > ceiling * (1 + CLOCK_READING_ERROR):
+        found.append(f"ERROR: above the ceiling of {ceiling:.1f} at {top:.0f} MHz; do not publish")
+    if names := abnormal_throttles(reading.throttle):
+        found.append(f"throttled: {names}")
+    clock, most = reading.sm_clock_mhz, device.max_clock_mhz
+    if clock and most and clock < SLOW_CLOCK * most:
+        found.append(f"slow: the clock was {clock / most:.0%} of its maximum")
+    if measurement.settled is False:
+        found.append("the rate had not settled")
+    if measurement.health and measurement.health.other_processes:
+        found.append("another process was using the card")
+    if not measurement.checked:
+        found.append("answers not checked")
+    return tuple(found)
+
+
+def share_of_ceiling(measurement: Measurement, device: Device) -> float | None:
+    """The rate over the most that the SMs can do at the measured clock."""
+    ceiling = _ceiling_tflops(measurement, device)
+    return measurement.tflops / ceiling if ceiling else None
+
+
+def limit(measurement: Measurement, share: float | None) -> str | None:
+    """In words, what sets a rate that is this share of its ceiling. None with no measured clock."""
+    reading = measurement.reading
+    if not (clock := reading.sm_clock_mhz):
+        return None
+    below_request = clock < HELD_CLOCK * (reading.nvml_clock_mhz or 0)
+    if abnormal_throttles(reading.throttle):
+        held = f"throttling holds the clock at {clock:,.0f} MHz"
+    elif below_request or (measurement.settled is not None and _power_capped(reading)):
+        held = f"power holds the clock at {clock:,.0f} MHz"
+    else:
+        held = f"the clock is {clock:,.0f} MHz"
+    if share is None:
+        return held
+    units = "arithmetic units" if measurement.dtype in ("fp32", "fp64") else "tensor cores"
+    return f"the {units} are busy in {share:.0%} of cycles, and {held}"
+
+
+def _power_capped(reading: Reading) -> bool:
+    """In a burst, this may be left over from earlier work."""
+    return bool((reading.throttle or 0) & Throttle.POWER_CAP)
+
+
+def _ceiling_tflops(measurement: Measurement, device: Device) -> float | None:
+    typed = replace(device, dtype=measurement.dtype)
+    return ceiling_tflops(typed, measurement.reading.sm_clock_mhz)
+
+
+def figure(measurement: Measurement, device: Device, peak_tflops: float | None) -> Figure:
+    rate, reading = measurement.tflops, measurement.reading
+    # Older studies hold a power for a burst that the sensor cannot see.
+    watts = None if measurement.settled is None else reading.power_w
+    return Figure(
+        measurement,
+        device.name,
+        rate,
+        measurement.interval,
+        peak_tflops,
+        _ceiling_tflops(measurement, device),
+        share_of_peak=rate / peak_tflops if peak_tflops else None,
+        share_of_ceiling=share_of_ceiling(measurement, device),
+        tflops_per_watt=rate / watts if watts else None,
+        flags=flags(measurement, device),
+    )

@@ -1,0 +1,1 @@
+"""What is asked for, stored and returned. Nothing here imports Ray or CUDA."""

@@ -1,0 +1,178 @@
+"""What a study stores. Changing a field's name or meaning needs a new FORMAT and a migration."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+from fleetsearch.records.device import Abilities, Device
+from fleetsearch.records.faults import Fault
+from fleetsearch.records.results import Measurement
+from fleetsearch.records.shape import Shape
+from fleetsearch.records.text import rate
+
+FORMAT = 2
+COMPLETE = "it was complete"  # the stop_reason of an audit or roofline that ran to its end
+
+
+class Verdict(StrEnum):
+    """Who was to blame for a fault."""
+
+    OPEN = "not settled"
+    TRANSIENT = "passed on retry"
+    SHAPE = "failing shape"
+    INFEASIBLE = "infeasible shape"
+    CARD = "card quarantined"
+    SETUP = "node stopped"
+    BUSY = "card busy"
+    UNTESTED = "card untested"
+    NODE = "node lost"
+    GAVE_UP = "out of retries"
+    NO_CARD = "no card left"
+    INTERRUPTED = "interrupted"
+
+
+class CardState(StrEnum):
+    WAITING = "waiting"  # someone else holds it
+    STARTING = "starting"
+    READY = "ready"
+    RECOVERING = "recovering"
+    RESETTING = "resetting"  # quarantined, until it passes the control after the user's reset
+    QUARANTINED = "quarantined"
+    STOPPED = "stopped"  # wrong set-up
+    UNTESTED = "untested"  # it stayed busy, or nothing ever ran on it
+    LOST = "lost"
+
+
+@dataclass
+class Card:
+    device: Device
+    state: CardState = CardState.STARTING
+    reason: str = ""
+    wrong_answers: int = 0  # not counting shapes that come out wrong on any card
+
+    @property
+    def key(self) -> str:
+        """Its UUID or, if it never opened, its place."""
+        return self.device.name if self.device.uuid == "unknown" else self.device.uuid
+
+
+@dataclass(eq=False)
+class Incident:
+    """One fault. The shape is None for one met while opening the card."""
+
+    card: str
+    card_name: str
+    shape: Shape | None
+    fault: Fault
+    time: float
+    verdict: Verdict = Verdict.OPEN
+    control: bool = False  # met by the control shape, after another fault
+
+    def __str__(self) -> str:
+        what = f"{'control ' if self.control else ''}{self.shape or 'start-up'}"
+        return f"{what} on {self.card_name} ({self.card}): {self.fault} [{self.verdict}]"
+
+
+@dataclass
+class Trial:
+    """Running until it has a measurement or a verdict."""
+
+    number: int
+    shape: Shape
+    started: float
+    finished: float | None = None
+    measurement: Measurement | None = None
+    reference_tflops: float | None = None  # the card's rate on the reference shape at the time
+    verdict: Verdict | None = None  # why there is no measurement
+    fault: str = ""  # every fault met on the way, as text
+    failed_on: tuple[str, ...] = ()  # the UUIDs of the cards that met them
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A rate fit to publish: measured afresh, after its shape and card were chosen."""
+
+    measurement: Measurement
+    card_name: str
+    tflops: float
+    interval: tuple[float, float] | None
+    peak_tflops: float | None  # the dense datasheet peak, or the one that the user gave
+    ceiling_tflops: float | None  # the dense peak at the measured clock
+    share_of_peak: float | None
+    share_of_ceiling: float | None
+    tflops_per_watt: float | None
+    flags: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Finalist:
+    shape: Shape
+    backend: str
+    tflops: float  # the geometric mean over the cards that ran every finalist
+
+
+@dataclass
+class Headline:
+    burst: Figure | None = None
+    sustained: Figure | None = None
+    finalists: list[Finalist] = field(default_factory=list)
+    cards: list[Measurement] = field(default_factory=list)  # the winners, on every card at once
+    notes: list[str] = field(default_factory=list)
+    own_burst: Figure | None = None  # the study's own backend's best, if another supplied `burst`
+
+
+@dataclass(frozen=True)
+class StudyInfo:
+    kind: Literal["search", "audit", "roofline"]
+    backend: str
+    dtype: str
+    model: str
+    device_kind: str
+    format: int = FORMAT
+    created: float = 0.0
+    peak_tflops: float | None = None
+    bandwidth_gbs: float | None = None
+    sm_count: int | None = None
+    settings: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    method: dict[str, str] = field(default_factory=dict)
+    reference: Shape | None = None
+    can: Abilities = field(default_factory=Abilities)
+
+    @property
+    def label(self) -> str:
+        """What was measured, so that no CPU or replayed figure passes for a GPU's."""
+        how = {"cpu": "CPU, not a GPU", "replay": "replay, not a measurement"}
+        caveat = f" ({how[self.device_kind]})" if self.device_kind in how else ""
+        return f"{self.model}{caveat}, {self.dtype}, {self.backend} backend"
+
+
+@dataclass
+class Study:
+    name: str
+    info: StudyInfo
+    trials: list[Trial] = field(default_factory=list)
+    cards: dict[str, Card] = field(default_factory=dict)  # by UUID
+    incidents: list[Incident] = field(default_factory=list)
+    headline: Headline | None = None
+    sections: dict[str, Any] = field(default_factory=dict)  # an audit's or roofline's own results
+    stop_reason: str = ""
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        return [trial.measurement for trial in self.trials if trial.measurement]
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.trials)} trials, {len(self.cards)} cards, {len(self.incidents)} faults"
+        lines = [f"<Study {self.name!r}: {self.info.kind} on {self.info.label}", counts]
+        for name in "burst", "sustained":
+            if figure := getattr(self.headline, name, None):
+                found = f"{rate(figure.tflops)} {unit(self.info.dtype)}"
+                lines.append(
+                    "; ".join([f"{name} {found} at {figure.measurement.shape}", *figure.flags])
+                )
+        return "\n  ".join(lines) + ">"
+
+
+def unit(dtype: str) -> str:
+    return "TOP/s" if dtype == "int8" else "TFLOP/s"

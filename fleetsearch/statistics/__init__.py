@@ -1,0 +1,1 @@
+"""Intervals, trends, and when a loaded device's rate is steady."""

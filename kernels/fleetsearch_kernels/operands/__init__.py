@@ -1,0 +1,1 @@
+"""Making random matrices on the device, and inspecting them there."""

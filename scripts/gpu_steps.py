@@ -17,10 +17,12 @@ from gpu_run import ROOT, Check, Checks, Run, Skipped, Step, burst_rates, bursts
 
 import fleetsearch
 from fleetsearch.hardware.figures import CLOCK_READING_ERROR, share_of_ceiling
+from fleetsearch.measuring.warm_up import WAKE_S
 from fleetsearch.records.results import Gemm, Measurement
 from fleetsearch.records.setup import Setup
 from fleetsearch.records.shape import Shape
 from fleetsearch.worker import work
+from fleetsearch.worker.load import load
 from fleetsearch.worker.session import Session
 
 PROBES = "copy", "add", "row_sum", "to_fp16", "to_bf16", "to_int8"
@@ -97,13 +99,13 @@ def trials(run: Run) -> Checks:
     sides = [(128, 128, 128), (1024, 1024, 1024), (4096, 4096, 4096), (16384, 16384, 512)]
     shapes = [run.shape(*each) for each in [*sides, (64, 16384, 16384), (6144, 8192, 6144)]]
     session = Session(Setup("numba"), 0, shapes=shapes)
-    reference = partial(work.trial, session, Gemm(shapes[2], scouting=True))
-    reference(work.Method("quick", warm_s=0.3))
+    reference = partial(work.trial, session, Gemm(shapes[2], stock_only=True))
+    load(session, Gemm(shapes[2], stock_only=True), WAKE_S)
     first = statistics.median(reference().tflops for _ in range(3))
     costs_ms: dict[Shape, list[float]] = {shape: [] for shape in shapes}
     for shape in shapes * (1 if run.small else 15):
         start = time.perf_counter()
-        work.trial(session, Gemm(shape, scouting=True))
+        work.trial(session, Gemm(shape, stock_only=True))
         costs_ms[shape].append(1e3 * (time.perf_counter() - start))
     last = statistics.median(reference().tflops for _ in range(3))
     for shape, costs in costs_ms.items():
@@ -111,7 +113,7 @@ def trials(run: Run) -> Checks:
     yield Check(f"{shapes[2]} last / first", last / first, 0.99, 1.01)
     after_long = []
     for _ in range(1 if run.small else 7):
-        work.trial(session, Gemm(run.shape(16384, 16384, 16384), scouting=True))
+        work.trial(session, Gemm(run.shape(16384, 16384, 16384), stock_only=True))
         after_long.append(reference().tflops)
     share = statistics.median(after_long) / first
     yield Check(f"{shapes[2]} after a long trial / first", share, 0.99, 1.01)

@@ -17,9 +17,10 @@ from pathlib import Path
 import numpy as np
 
 from fleetsearch.backends.base import Backend, Product
+from fleetsearch.backends.nvidia.error_codes import cuda_fault_kind
 from fleetsearch.hardware.rests import Rests
 from fleetsearch.records.device import Device
-from fleetsearch.records.faults import DeviceError, FaultKind, cuda_fault_kind
+from fleetsearch.records.faults import DeviceError, FaultKind
 from fleetsearch.records.health import Health
 from fleetsearch.records.reading import Reading, Throttle
 from fleetsearch.records.shape import Shape

@@ -4,22 +4,15 @@ from collections.abc import Mapping
 from importlib import import_module
 
 from fleetsearch.backends.base import Backend
+from fleetsearch.records.backend_traits import USERS_FUNCTION, BackendTraits, traits_of
 from fleetsearch.records.faults import DeviceError, FaultKind
-
-BUILT_IN = {
-    "numba": "fleetsearch.backends.nvidia.numba:NumbaBackend",
-    "cublas": "fleetsearch.backends.nvidia.cublas:CublasBackend",
-    "cpu": "fleetsearch.backends.cpu.backend:CpuBackend",
-    "torch": "fleetsearch.backends.torch.backend:TorchBackend",
-    "command": "fleetsearch.backends.external.command:CommandBackend",
-    "replay": "fleetsearch.backends.external.replay:ReplayBackend",
-}
-CUDA_BACKENDS = ("numba", "cublas")
 
 
 def backend_class(name: str, code: Mapping[str, bytes] | None = None) -> type[Backend]:
     """A built-in backend, or the user's class or function: from `code`, or by `module:name`."""
-    module, _, attribute = BUILT_IN.get(name, name).partition(":")
+    traits = traits_of(name)
+    location = f"{__package__}.{traits.location}" if traits.built_in else name
+    module, _, attribute = location.partition(":")
     try:
         if code and name in code:
             from fleetsearch.backends.notebook_code import unpack
@@ -33,9 +26,9 @@ def backend_class(name: str, code: Mapping[str, bytes] | None = None) -> type[Ba
             found = as_backend(found)
     except Exception as error:
         message = f"cannot load the {name} backend: {type(error).__name__}: {error}"
-        if name == "torch" or (isinstance(error, ImportError) and error.name == "torch"):
+        if traits.on_torch or (isinstance(error, ImportError) and error.name == "torch"):
             message += '; install torch with pip install ".[torch]"'
-        elif name not in BUILT_IN:
+        elif not traits.built_in:
             message += "; check the name, and install what it imports on every host"
         raise DeviceError(FaultKind.SETUP, message) from error
     if not (isinstance(found, type) and issubclass(found, Backend)):
@@ -44,11 +37,9 @@ def backend_class(name: str, code: Mapping[str, bytes] | None = None) -> type[Ba
     return found
 
 
-def is_function(name: str, code: Mapping[str, bytes] | None = None) -> bool:
-    """Whether it is a user's function, which may be meant for some sizes only."""
-    return name not in BUILT_IN and getattr(backend_class(name, code), "wraps_function", False)
-
-
-def runs_on_torch(name: str, code: Mapping[str, bytes] | None = None) -> bool:
-    """Whether it takes any accelerator that torch drives, and the CPU where there is none."""
-    return name == "torch" or is_function(name, code)
+def loaded_traits(name: str, code: Mapping[str, bytes] | None = None) -> BackendTraits:
+    """A backend's traits. A user's backend is loaded, to see whether it is a function."""
+    traits = traits_of(name)
+    if not traits.built_in and getattr(backend_class(name, code), "wraps_function", False):
+        return USERS_FUNCTION
+    return traits

@@ -10,6 +10,7 @@ import typer
 
 from fleetsearch import __version__
 from fleetsearch.cli.progress import printable
+from fleetsearch.cli.streams import forgiving_streams
 from fleetsearch.fleet.interrupt import interrupted_status, interruptible
 from fleetsearch.records.errors import InputError, RunError
 
@@ -47,16 +48,29 @@ def _about(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     words = arguments or sys.argv[1:] or ["--help"]
+    with forgiving_streams() as output:
+        status = _run(words)
+        sys.stdout.flush()
+        # A reader that has gone, such as `head`, has all that it wanted.
+        if output.error and not isinstance(output.error, BrokenPipeError):
+            problem = f"cannot write to standard output: {output.error.strerror}"
+            print(f"error: {problem}. Files and studies are not affected", file=sys.stderr)
+            status = status or 1
+    sys.exit(status)
+
+
+def _run(words: Sequence[str]) -> int:
+    """Run the command, print its error if it has one, and return the exit status."""
     try:
         with interruptible():
             status = app(words, "fleetsearch", standalone_mode=False)
-        sys.exit(interrupted_status() if status == INTERRUPTED else status)
+        return interrupted_status() if status == INTERRUPTED else status or 0
     except typer.TyperException as error:
         message, status = error.format_message(), 2
     except (InputError, RunError) as error:
         message, status = str(error), 2 if isinstance(error, InputError) else 1
     print(f"error: {printable(without_passwords(message, words))}", file=sys.stderr)
-    sys.exit(status)
+    return status
 
 
 def without_passwords(message: str, words: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ from fleetsearch.cli.progress import printable
 from fleetsearch.commands.compare import command as api
 from fleetsearch.records.text import rate
 from fleetsearch.storage.names import DEFAULT_STORAGE
-from fleetsearch.tables.products import sizes_text
+from fleetsearch.tables.products import product_text
 
 if TYPE_CHECKING:
     from fleetsearch.commands.compare.comparison import Comparison, RateChange
@@ -89,7 +89,7 @@ def _print_changes(title: str, changes: "Sequence[RateChange]") -> None:
     labels = [name for name in _LABELS if any(getattr(each, name) for each in shown)]
     rows = [
         [
-            sizes_text(each.shape, each.batch),
+            product_text(each.shape, each.batch),
             *(getattr(each, name) for name in labels),
             rate(each.a_tflops),
             rate(each.b_tflops) if each.b_tflops else "-",

@@ -8,6 +8,7 @@ from typer import Option
 from fleetsearch.cli.options import Json, StorageUrl
 from fleetsearch.cli.progress import printable
 from fleetsearch.cli.report import StoredStudy
+from fleetsearch.cli.streams import use_utf8_output
 from fleetsearch.records.checks import check_choice
 from fleetsearch.reports import EXPORTED_ROWS
 from fleetsearch.storage.names import DEFAULT_STORAGE
@@ -45,4 +46,5 @@ def export(
     elif out:
         print(printable(f"Wrote {out}: {len(frame)} rows of {found.name} ({found.info.label})"))
     else:
+        use_utf8_output()
         print(csv_text(frame), end="")

@@ -11,16 +11,16 @@ from fleetsearch.cli.progress import printable
 from fleetsearch.records.shape import Shape
 from fleetsearch.records.study import StudyInfo
 from fleetsearch.records.text import rate
-from fleetsearch.tables.products import sizes_text
+from fleetsearch.tables.products import product_text
 
-Row = dict[str, Any]
+ResultRow = dict[str, Any]
 MOST_ROWS = 40  # where a file holds them all
 MOST_FAULTS = 10
 _SHOWN_IF_MIXED = "dtype", "layout", "backend"
 
 
 def print_rows(
-    rows: Sequence[Row], notes: Sequence[str], faults: Sequence[str], abridge: bool
+    rows: Sequence[ResultRow], notes: Sequence[str], faults: Sequence[str], abridge: bool
 ) -> None:
     for _, group in groupby(rows, key=lambda row: row["model"]):
         _print_model(list(group), abridge)
@@ -45,7 +45,7 @@ def print_trouble(notes: Sequence[str], faults: Sequence[str]) -> None:
         print(printable(f"Note: {note}"))
 
 
-def _print_model(rows: list[Row], abridge: bool) -> None:
+def _print_model(rows: list[ResultRow], abridge: bool) -> None:
     timed = [row for row in rows if row["seconds"]]
     values = {name: list(dict.fromkeys(row[name] for row in rows)) for name in _SHOWN_IF_MIXED}
     backends, first = values["backend"], (timed or rows)[0]
@@ -74,8 +74,8 @@ def _print_model(rows: list[Row], abridge: bool) -> None:
         print(printable(f"Flag on {count} of {len(rows)} rows: {flag}"))
 
 
-def _cells(row: Row, columns: Sequence[str]) -> list[object]:
-    product = sizes_text(Shape(row["m"], row["n"], row["k"]), row["batch"])
+def _cells(row: ResultRow, columns: Sequence[str]) -> list[object]:
+    product = product_text(Shape(row["m"], row["n"], row["k"]), row["batch"])
     names = [product, *(row[name] for name in columns)]
     if not row["seconds"]:
         return [*names, *"-----"]

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from fleetsearch.fleet.options import BACKENDS, DTYPES, KERNELS
+from fleetsearch.fleet.options import DTYPES, KERNELS
+from fleetsearch.records.backend_traits import BUILT_IN
 
 
 def _sizes(name: str) -> Any:
@@ -30,7 +31,7 @@ Name = Annotated[str | None, Option("--name", help="Store it under this name.")]
 
 def _fleet_options(
     backend: Annotated[
-        str | None, Option(help=f"{', '.join(BACKENDS)}, or module:name.", metavar="NAME")
+        str | None, Option(help=f"{', '.join(BUILT_IN)}, or module:name.", metavar="NAME")
     ] = None,
     dtype: Annotated[str | None, Option(help=f"{', '.join(DTYPES)}.", metavar="TYPE")] = None,
     kernel: Annotated[

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from fleetsearch.cli.progress import printable
+from fleetsearch.cli.streams import use_utf8_output
 from fleetsearch.storage.names import DEFAULT_STORAGE
 
 
@@ -12,6 +13,7 @@ def print_json(document: object) -> None:
 
     from fleetsearch.records.json_text import to_json
 
+    use_utf8_output()
     print(msgspec.json.format(to_json(document), indent=2))
 
 

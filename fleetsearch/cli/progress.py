@@ -4,7 +4,6 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, Self
 
 from fleetsearch.records.progress import Activity, Watcher
@@ -27,8 +26,7 @@ class Progress(Watcher):
 
     def __exit__(self, *_: object) -> None:
         if self._live:
-            with suppress(OSError):  # after a hang-up there is no terminal
-                self._live.stop()
+            self._live.stop()
 
     def status(self, text: str) -> None:
         self._status = text

@@ -1,7 +1,6 @@
 """What every measuring command does around its Python function."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from typer import Context
@@ -33,11 +32,9 @@ def run_and_show(
         with Progress() as watcher:
             results = function(watcher=watcher, **options)
     except (Interrupted, RunError) as error:
-        if error.results is not None and not (
-            isinstance(error.results, list) and not error.results
-        ):
-            with suppress(OSError):  # after a hang-up there is no terminal
-                show(error.results)
+        is_empty = isinstance(error.results, list) and not error.results
+        if error.results is not None and not is_empty:
+            show(error.results)
         raise
     show(results)
     return results

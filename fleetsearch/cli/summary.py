@@ -42,7 +42,7 @@ def print_study(study: Study, storage: str) -> None:
     print(f"\n{study.name}: {printable(info.label)}")
     print(printable(f"{len(study.measurements)} trials; stopped because {study.stop_reason}."))
     if headline and headline.burst:
-        _print_figure("Reported" if info.can.self_timed else "Burst", headline.burst)
+        _print_figure(info.source.timing(sustained=False).capitalize(), headline.burst)
         if headline.sustained:
             _print_figure("Sustained", headline.sustained)
         if headline.own_burst:
@@ -84,8 +84,11 @@ def _print_figure(title: str, figure: Figure) -> None:
         lines.append(
             f"{measured.reading.power_w:.0f} W, {figure.tflops_per_watt:.3g} {per} per watt"
         )
-    elif measured.settled is not None:
+    elif measured.sustained:
         lines[-1] += "; power: unknown"
+    if figure.slowest_tflops and figure.fastest_tflops:
+        spread = f"{rate(figure.slowest_tflops)} to {rate(figure.fastest_tflops)}"
+        lines.insert(0, f"the median of {figure.cards} cards, which gave {spread}")
     for line in (*lines, *figure.flags):
         print(INDENT + printable(line))
 

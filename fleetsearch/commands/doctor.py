@@ -48,8 +48,8 @@ def doctor(*, watcher: "Watcher | None" = None, **fleet: Any) -> Diagnosis:
         connection = Connection(options)
         table = connection.table
         shape = SELF_TEST if table is None else Shape(*map(int, table[0, :3]))
-        with Run() as run:
-            bench = run.connect(connection, watcher, [shape])
+        with Run(watcher) as run:
+            bench = run.connect(connection, [shape])
             diagnosis.backend = bench.fleet.setup.backend
             diagnosis.problems += [f"{host} has not joined" for host in bench.fleet.missing_hosts]
             diagnosis.devices = _self_tests(bench, shape)
@@ -64,7 +64,8 @@ def _self_tests(bench: "Bench", shape: Shape) -> list[SelfTest]:
     from fleetsearch.records.results import Gemm
     from fleetsearch.worker.work import QUICK
 
-    jobs = [bench.sampling(Gemm(shape), QUICK, card.device) for card in bench.open()]
+    devices = [card.device for card in bench.open()]
+    jobs = [bench.jobs.samples(Gemm(shape, d.can.usual_layout), QUICK, d) for d in devices]
     ended = {job.card: job for job in bench.fleet.run(jobs)}
     tests = []
     for card in bench.fleet.cards:

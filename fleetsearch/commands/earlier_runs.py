@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fleetsearch.fleet.options import FleetOptions
 from fleetsearch.measuring.offsets import top_trials
+from fleetsearch.records.backend_traits import traits_of
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.shape import Shape
 from fleetsearch.storage.studies import load_study
@@ -38,4 +39,4 @@ def why_not_inherited(backend: str) -> str | None:
         FleetOptions(backend=backend)
     except InputError as error:
         return str(error)
-    return "give --backend again" if ":" in backend else None
+    return None if traits_of(backend).built_in else "give --backend again"

@@ -6,14 +6,14 @@ from fleetsearch.fleet.options import FleetOptions
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.progress import Watcher
 from fleetsearch.records.shape import Shape
-from fleetsearch.records.sizes import Sizes
+from fleetsearch.records.sizes import SizesOption
 from fleetsearch.storage.names import check_study_name
 from fleetsearch.tables.named_shapes import Shapes, wanted_products
 from fleetsearch.tables.products import Listed
 
 
 def plain_shapes(
-    sides: dict[str, Sizes | None],
+    sides: dict[str, SizesOption | None],
     shapes: Shapes | None,
     most: int,
     study: str | None,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from fleetsearch.records.errors import InputError, RunError
+from fleetsearch.records.errors import InputError, NewerFormatError, RunError
 from fleetsearch.storage.names import DEFAULT_STORAGE
 
 if TYPE_CHECKING:
@@ -38,8 +38,11 @@ def studies(*, storage: str = DEFAULT_STORAGE) -> list[Stored]:
                 if study := stored.load(name):
                     found.append(_summary(study))
             except (InputError, RunError) as error:
-                too_new = str(error).endswith("upgrade fleetsearch")
-                found.append(Stored(name, problem=str(error), damaged=not too_new))
+                found.append(
+                    Stored(
+                        name, problem=str(error), damaged=not isinstance(error, NewerFormatError)
+                    )
+                )
     return found
 
 

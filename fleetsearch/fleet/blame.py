@@ -5,16 +5,19 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from fleetsearch.records.faults import FaultKind
-from fleetsearch.records.study import Incident, Verdict
+from fleetsearch.records.faults import Fault, FaultKind
+from fleetsearch.records.study import CardState, Incident, Verdict
 
 MAX_FAILURES = 6  # of one job
 # A card that fails one run in ten by chance fails this many controls once in 10,000 faults.
 CONTROL_TRIES = 4
 # Until some shape has passed somewhere, a failed control may be the control's own fault.
-UNPROVEN_CONTROL_TRIES = 12
+MOST_CONTROL_GUESSES = 12
 BLAMELESS_TRIES = 3  # of a control that fails for the host's or the backend's reasons
-UNLIKELY = 1e-5
+UNLIKELY = 1e-5  # the chance below which a card's strikes are not bad luck
+# What is believed of the rate of strikes before any is seen: half a strike in about ten runs.
+PRIOR_STRIKES, PRIOR_PASSES = 0.5, 10.0
+MOST_TERMS = 200  # of the sum of chances: the later ones are negligible
 
 
 @dataclass
@@ -54,6 +57,28 @@ def wrong_everywhere(failures: Sequence[Failure]) -> bool:
     return len({failure.incident.card for failure in wrong if failure.card_healthy}) >= 2
 
 
+@dataclass
+class ControlTally:
+    """The times that one card has failed a reliable control since its last fault."""
+
+    against_card: int = 0
+    blameless: int = 0
+
+    def failed(self, fault: Fault) -> tuple[CardState, str] | None:
+        """Count a failure. Return the card's new state and the reason, if it must leave service."""
+        if not fault.kind.accuses_card:
+            self.blameless += 1
+        elif fault.kind == FaultKind.HANG:
+            self.against_card += 2  # each costs a whole deadline
+        elif fault.kind != FaultKind.BUSY:
+            self.against_card += 1
+        if self.blameless >= BLAMELESS_TRIES:
+            return CardState.UNTESTED, f"through no fault of the card, {fault}"
+        if self.against_card >= CONTROL_TRIES:
+            return CardState.QUARANTINED, f"it fails the control shape: {fault}"
+        return None
+
+
 class Strikes:
     """Counts, for the cards of one model, the jobs that each failed and another then passed."""
 
@@ -76,13 +101,13 @@ class Strikes:
     def _chance(self, card: str) -> float:
         """Of so many strikes, at the others' rate. The beta-binomial allows for its uncertainty."""
         strikes, runs = self.strikes[card], self.strikes[card] + self.passes[card]
-        a = self.strikes.total() - strikes + 0.5
-        b = self.passes.total() - self.passes[card] + 10.0
+        a = self.strikes.total() - strikes + PRIOR_STRIKES
+        b = self.passes.total() - self.passes[card] + PRIOR_PASSES
         return sum(
             math.exp(
                 _log_beta(x + a, runs - x + b) - _log_beta(a, b) - _log_beta(x + 1, runs - x + 1)
             )
-            for x in range(strikes, min(runs, strikes + 200) + 1)
+            for x in range(strikes, min(runs, strikes + MOST_TERMS) + 1)
         ) / (runs + 1)
 
 

@@ -15,13 +15,13 @@ IN_SERVICE = (CardState.READY, *RETURNING)
 
 
 class Board:
-    def __init__(self) -> None:
+    def __init__(self, on_incident: Callable[[Incident], None]) -> None:
+        """`on_incident` is told of each new fault, and of each new verdict."""
+        self._on_incident = on_incident
         self.cards: dict[str, Card] = {}  # those that have opened, by UUID
         self.incidents: list[Incident] = []
-        self.on_incident: Callable[[Incident], None] = lambda _: None  # new, or with a new verdict
-        self.finished: list[Job] = []
-        self.smallest_passed: dict[str, Shape] = {}  # by model
-        self.condemned: dict[str, str] = {}  # cards to quarantine at their next step, and why
+        self.ended: deque[Job] = deque()  # those whose `on_end` is yet to be called
+        self.to_quarantine: dict[str, str] = {}  # at their next step, and why; by UUID
         self.set_aside: frozenset[str] = frozenset()
         self._strikes: defaultdict[str, blame.Strikes] = defaultdict(blame.Strikes)
         self._queues: defaultdict[str, deque[Job]] = defaultdict(deque)  # by UUID or by model
@@ -34,7 +34,7 @@ class Board:
 
     def trusted(self, model: str) -> list[Card]:
         """The cards in service that may supply a figure."""
-        return [card for card in self.in_service(model) if not card.wrong_answers]
+        return [card for card in self.in_service(model) if card.trusted]
 
     def _candidates(self, job: Job) -> list[str]:
         uuids = [card.device.uuid for card in self.in_service(job.model)]
@@ -47,20 +47,32 @@ class Board:
         return len(self._queues[model])
 
     def take(self, card: Card) -> Job | None:
-        """The card's next job: a retry, one of its own, or one for any card of its model."""
-        uuid, model = card.device.uuid, card.device.model
+        """The card's next job: its own before shared ones, and retries before new ones."""
+        uuid = card.device.uuid
+        if job := self._take_retry(card, uuid) or self._take_queued(uuid):
+            return job
+        if any(job.card == uuid for job in self.ended):
+            return None  # its `on_end` may have a sequel for this card
+        if job := self._take_retry(card, None):
+            return job
+        if self._queues[card.device.model] and not self._stands_aside(card):
+            return self._take_queued(card.device.model)
+        return None
+
+    def _take_retry(self, card: Card, pinned_to: str | None) -> Job | None:
         for job in self._retries:
-            cards = self._candidates(job)
-            if uuid in cards and blame.may_run(uuid, job.failures, cards):
-                self._retries.remove(job)
-                return job
-        queues = [self._queues[uuid]]
-        if self._queues[model] and not self._stands_aside(card):
-            queues.append(self._queues[model])
-        for queue in queues:
-            while queue:
-                if not (job := queue.popleft()).done:
+            if job.card == pinned_to and not job.done:
+                uuid, cards = card.device.uuid, self._candidates(job)
+                if uuid in cards and blame.may_run(uuid, job.failures, cards):
+                    self._retries.remove(job)
                     return job
+        return None
+
+    def _take_queued(self, key: str) -> Job | None:
+        queue = self._queues[key]
+        while queue:
+            if not (job := queue.popleft()).done:
+                return job
         return None
 
     def _stands_aside(self, card: Card) -> bool:
@@ -76,25 +88,22 @@ class Board:
         self.incidents.append(incident)
         if fault.kind == FaultKind.WRONG_ANSWER:
             card.wrong_answers += 1
-        self.on_incident(incident)
+        self._on_incident(incident)
         return incident
 
     def settle(self, incident: Incident, verdict: Verdict) -> None:
         """A verdict against the card or its host overrules one that the job's fate gave."""
         if incident.verdict in (Verdict.OPEN, Verdict.TRANSIENT, Verdict.NO_CARD):
             incident.verdict = verdict
-            self.on_incident(incident)
+            self._on_incident(incident)
 
     def passed(self, job: Job, card: Card, value: object) -> None:
         if job.done:
             return
         job.value, job.ran_on = value, card
         self.finish(job, None)
-        if job.shape:
-            known = self.smallest_passed.get(job.model, job.shape)
-            self.smallest_passed[job.model] = min(known, job.shape, key=lambda s: s.operations)
         for uuid in self._strikes[job.model].passed(card.device.uuid, job.failures):
-            self.condemned[uuid] = "it keeps failing shapes that other cards pass"
+            self.to_quarantine[uuid] = "it keeps failing shapes that other cards pass"
 
     def failed(self, job: Job, card: Card, fault: Fault) -> blame.Failure:
         """Record the fault. The job can move to another card while this one recovers."""
@@ -122,12 +131,9 @@ class Board:
                 self._undecided.append(job)
             else:
                 self.finish(job, verdict)
-        for queue in self._queues.values():
-            if (
-                queue
-                and not (cards_may_come and not queue[0].card)
-                and not self._candidates(queue[0])
-            ):
+        for queue in filter(None, self._queues.values()):
+            may_wait = cards_may_come and queue[0].card is None
+            if not may_wait and not self._candidates(queue[0]):
                 while queue:
                     self.finish(queue.popleft(), Verdict.NO_CARD)
 
@@ -135,7 +141,7 @@ class Board:
         if job.done:
             return
         job.done, job.verdict = True, verdict
-        self.finished.append(job)
+        self.ended.append(job)
         if verdict == Verdict.INTERRUPTED:
             return
         if job.users_code:

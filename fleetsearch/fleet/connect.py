@@ -7,36 +7,40 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import cast
 
-from fleetsearch.backends.registry import backend_class, runs_on_torch
+from fleetsearch.backends.registry import backend_class, loaded_traits
 from fleetsearch.fleet.discovery.cluster import Cluster, NoCluster, find_cluster, resolve
 from fleetsearch.fleet.discovery.machine import Machine, inspect_machine, translate_amd_mask
+from fleetsearch.fleet.discovery.places import Places
+from fleetsearch.fleet.dispatch import Fleet
+from fleetsearch.fleet.hosts import Hosts
+from fleetsearch.fleet.interrupt import deferred_interrupt
 from fleetsearch.fleet.options import FleetOptions
+from fleetsearch.fleet.ray.local import local_ray
+from fleetsearch.records.backend_traits import CPU_BACKEND, OWN_BACKEND, traits_of
 from fleetsearch.records.errors import InputError, RunError
 from fleetsearch.records.faults import DeviceError
 from fleetsearch.records.progress import Watcher
 from fleetsearch.records.setup import Setup
-from fleetsearch.records.shape import Shape
-from fleetsearch.tables.shape_files import read_recording
-
-if TYPE_CHECKING:
-    from fleetsearch.fleet.dispatch import Fleet
-    from fleetsearch.fleet.hosts import Hosts
+from fleetsearch.records.shape import Layout, Shape
+from fleetsearch.tables.shape_files import read_replay_table
 
 
 class Connection:
     """Checks everything that can be checked before Ray starts. `open` then starts or joins it."""
 
-    def __init__(self, options: FleetOptions, gpu_backend: str = "numba") -> None:
+    def __init__(self, options: FleetOptions, gpu_backend: str = OWN_BACKEND) -> None:
         translate_amd_mask()
-        self.recording = None if options.table is None else read_recording(options.table)
-        self.table = self.recording.rows if self.recording else None
-        if self.recording:
-            options = replace(options, dtype=self.recording.named("dtype", options.dtype))
+        self.table_file = None if options.table is None else read_replay_table(options.table)
+        self.table = self.table_file.rows if self.table_file else None
+        if self.table_file:
+            options = replace(options, dtype=self.table_file.named("dtype", options.dtype))
         self.options, self.gpu_backend = options, gpu_backend
-        if ":" in (options.backend or ""):
-            _load_users_backend(str(options.backend), options)
+        self.layout: Layout = "nt"
+        self.choose_layout(None)
+        if options.backend and not options.traits.built_in:
+            _load_users_backend(options.backend, options)
         # A program that has connected to Ray itself keeps its connection.
         self.connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
         if self.connected and (options.local or options.address):
@@ -59,17 +63,25 @@ class Connection:
         """The backend, unless it depends on what a cluster turns out to have."""
         return self.machine.backend if self.machine else self.options.named_backend
 
+    def choose_layout(self, asked: str | None, default: str = "nt") -> Layout:
+        """Settle the run's layout: the one asked for, or a table's own, or the default."""
+        command = self.options.command
+        if command and "{layout}" not in command and asked not in (None, "nt"):
+            raise InputError(
+                f"--layout {asked}: --command has no {{layout}} to tell the program by"
+            )
+        if self.table_file:
+            asked = self.table_file.named("layout", asked)
+        self.layout = cast(Layout, asked or default)
+        return self.layout
+
     @contextmanager
     def open(
         self, watcher: Watcher | None = None, shapes: Sequence[Shape] | None = None
-    ) -> Iterator["Fleet"]:
-        """`shapes`, where known, limits what is compiled and offers control shapes."""
-        from fleetsearch.fleet.discovery.places import Places
-        from fleetsearch.fleet.dispatch import Fleet
-        from fleetsearch.fleet.interrupt import deferred_interrupt
-
-        options, machine, watcher = self.options, self.machine, watcher or Watcher()
-        for note in self.recording.notes if self.recording else ():
+    ) -> Iterator[Fleet]:
+        """Start or join Ray. `shapes`, where known, limit what is compiled and may be controls."""
+        options, watcher = self.options, watcher or Watcher()
+        for note in self.table_file.notes if self.table_file else ():
             watcher.note(note)
         if self.why_local:
             watcher.note(f"{self.why_local}: running on this machine")
@@ -78,31 +90,37 @@ class Connection:
         with self._hosts() as hosts:
             expected = self.cluster.hosts if self.cluster else ()
             missing = _await_hosts(hosts, expected, options.wait, watcher)
-            has_gpu = any("GPU" in node.resources for node in hosts.nodes())
-            backend = self.backend or (self.gpu_backend if has_gpu else "cpu")
-            if missing and backend == "cpu" and not self.backend:
-                raise RunError(
-                    f"the cluster has no GPU without {', '.join(missing)}: give a longer --wait, "
-                    "or see why with `ray monitor cluster.yaml`"
-                )
-            setup = Setup(
-                backend,
-                options.dtype,
-                options.kernel,
-                options.command,
-                Path(options.table).name if options.table else None,
-                b"" if self.table is None else self.table.tobytes(),
-                no_gpu_seen=not machine and backend == "cpu" and not options.backend,
-                code=dict(options.code),
+            setup = self._setup(self.backend or self._clusters_backend(hosts, missing))
+            places = Places(setup, options, self.machine)
+            with deferred_interrupt() as interrupted:
+                yield Fleet(setup, options, hosts, places, watcher, shapes, missing, interrupted)
+
+    def _clusters_backend(self, hosts: Hosts, missing: Sequence[str]) -> str:
+        if any("GPU" in node.resources for node in hosts.nodes()):
+            return self.gpu_backend
+        if missing:
+            raise RunError(
+                f"the cluster has no GPU without {', '.join(missing)}: give a longer --wait, "
+                "or see why with `ray monitor cluster.yaml`"
             )
-            fleet = Fleet(setup, options, hosts, Places(setup, options, machine), watcher, shapes)
-            fleet.missing_hosts = missing
-            with deferred_interrupt() as fleet.interrupted:
-                yield fleet
+        return CPU_BACKEND
+
+    def _setup(self, backend: str) -> Setup:
+        options = self.options
+        return Setup(
+            backend,
+            options.dtype,
+            options.kernel,
+            options.command,
+            table=Path(options.table).name if options.table else None,
+            table_rows=b"" if self.table is None else self.table.tobytes(),
+            table_layout=self.layout,
+            no_gpu_seen=self.backend is None and traits_of(backend).on_cpu,
+            code=dict(options.code),
+        )
 
     @contextmanager
-    def _hosts(self) -> Iterator["Hosts"]:
-        from fleetsearch.fleet.ray.local import local_ray
+    def _hosts(self) -> Iterator[Hosts]:
 
         with ExitStack() as stack:
             head_starts = None
@@ -115,12 +133,12 @@ class Connection:
                 stack.enter_context(join(self.cluster, self.options.backend))
             from fleetsearch.fleet.ray import internals, pinned
 
-            stack.enter_context(internals.never_connecting_itself())
+            stack.enter_context(internals.passive())
             yield stack.enter_context(closing(pinned.RayHosts(head_starts)))
 
 
 def _await_hosts(
-    hosts: "Hosts", expected: Sequence[str], wait_s: float, watcher: Watcher
+    hosts: Hosts, expected: Sequence[str], wait_s: float, watcher: Watcher
 ) -> list[str]:
     """Return the expected hosts, by name or address, that no node answers to in time."""
 
@@ -146,5 +164,5 @@ def _load_users_backend(name: str, options: FleetOptions) -> None:
         backend_class(name, options.code)
     except DeviceError as error:
         raise InputError(error.fault.message) from error
-    if options.slots and runs_on_torch(name, options.code):
+    if options.slots and loaded_traits(name, options.code).on_torch:
         raise InputError("--slots is not for a function, which runs on each device that torch has")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from fleetsearch.fleet.blame import Failure
+from fleetsearch.records.results import Gemm
 from fleetsearch.records.shape import Shape
 from fleetsearch.records.study import Card, Verdict
 
@@ -14,21 +15,30 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Job:
-    """`work` runs in a worker. It must pickle: a module's function, or a partial of one."""
+    """One task for one card, with what is to happen when it ends.
+
+    `work` runs in a worker, so it must pickle: use a module's function, or a partial of one.
+    `on_end` runs in the driver, after every retry, and may submit further jobs.
+    """
 
     work: Callable[["Session"], Any]
     model: str  # of the cards that may run it
     deadline_s: float
-    shape: Shape | None = None  # named in faults and progress
+    gemm: Gemm | None = None  # the product that it runs, if it runs one
     card: str | None = None  # the UUID of the only card that may run it
-    tag: Any = None  # the caller's own
+    on_end: Callable[["Job"], None] | None = None  # called once, however it ends
     users_code: bool = False  # it runs a user's kernel, which may well be wrong on one shape
 
+    # What became of it.
     done: bool = False
     value: Any = None  # what `work` returned, unless there is a verdict
     ran_on: Card | None = None
     verdict: Verdict | None = None  # why it never passed
     failures: list[Failure] = field(default_factory=list)
+
+    @property
+    def shape(self) -> Shape | None:
+        return self.gemm.shape if self.gemm else None
 
     @property
     def passed(self) -> bool:

@@ -6,20 +6,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fleetsearch.records.backend_traits import BUILT_IN, BackendTraits, traits_of
 from fleetsearch.records.checks import check_choice, check_positive
 from fleetsearch.records.dtype_names import dtype_name
 from fleetsearch.records.errors import InputError
+from fleetsearch.records.time_sources import TimeSource, time_source
 
 # Named here as well as where they are defined, so that a usage error costs no heavy import.
-BACKENDS = ("numba", "cublas", "cpu", "torch", "command", "replay")
 DTYPES = ("bf16", "fp16", "fp8", "int8", "tf32", "fp32", "fp64")
 KERNELS = ("wgmma", "mma", "fma")
 MAX_SLOTS = 512
+# The options that only one backend takes, by that backend. Those that it needs come first.
+_OWN_OPTIONS = {name: each.option for name, each in reversed(BUILT_IN.items()) if each.option}
 
 
 def check_backend(name: str | None) -> None:
     if not re.fullmatch(r"[\w.]+:\w+", str(name)):
-        check_choice("backend", name, (*BACKENDS, "module:Class"))
+        check_choice("backend", name, (*BUILT_IN, "module:Class"))
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,11 @@ class FleetOptions:
     code: Mapping[str, bytes] = field(default_factory=dict, repr=False, hash=False)  # as in Setup
 
     def __post_init__(self) -> None:
-        if callable(given := self.backend):  # a class or a function, known from here on by name
+        if callable(code := self.backend):  # a class or a function, known from here on by name
             from fleetsearch.backends.notebook_code import name_of, pack
 
-            object.__setattr__(self, "backend", name_of(given))
-            object.__setattr__(self, "code", {self.backend: pack(given)})
+            object.__setattr__(self, "backend", name_of(code))
+            object.__setattr__(self, "code", {self.backend: pack(code)})
         if self.dtype is not None:
             object.__setattr__(self, "dtype", dtype_name(self.dtype))
         check_backend(self.backend)
@@ -53,16 +56,13 @@ class FleetOptions:
             raise InputError("give --local or --address, not both")
         if (self.slots or 0) > MAX_SLOTS:
             raise InputError(f"--slots may be at most {MAX_SLOTS}")
-        for option, backend, value in (
-            ("command", "command", self.command),
-            ("table", "replay", self.table),
-            ("kernel", "numba", self.kernel),
-        ):
-            if value is not None and self.named_backend != backend:
+        for backend, option in _OWN_OPTIONS.items():
+            given = getattr(self, option) is not None
+            if given and self.named_backend != backend:
                 raise InputError(f"--{option} is for the {backend} backend only")
-            if value is None and self.backend == backend != "numba":
+            if not given and self.backend == backend and self.traits.needs_option:
                 raise InputError(f"the {backend} backend needs --{option}")
-        if self.slots and self.named_backend in (None, "numba", "cublas", "cpu", "torch"):
+        if self.slots and not (self.named_backend and self.traits.takes_slots):
             raise InputError("--slots is for the command, replay and module:Class backends")
         _check_words("command", self.command)
         _check_words("reset-command", self.reset_command)
@@ -72,8 +72,18 @@ class FleetOptions:
     @property
     def named_backend(self) -> str | None:
         """The backend that was asked for, or that another option implies."""
-        implied = {"command": self.command, "replay": self.table, "numba": self.kernel}
-        return self.backend or next((name for name, v in implied.items() if v is not None), None)
+        implied = (name for name, own in _OWN_OPTIONS.items() if getattr(self, own) is not None)
+        return self.backend or next(implied, None)
+
+    @property
+    def traits(self) -> BackendTraits:
+        """Those of the named backend."""
+        return traits_of(self.named_backend)
+
+    @property
+    def source(self) -> TimeSource:
+        """Where the times will come from. A program's or a table's kind is its backend's name."""
+        return time_source(self.named_backend or "")
 
     @property
     def wanted_devices(self) -> list[str] | None:

@@ -1,7 +1,7 @@
 """The life of one device: open it, run jobs on it, and after a fault find out whose it was."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
@@ -10,12 +10,14 @@ from fleetsearch.backends.external.command import fill_in
 from fleetsearch.backends.nvidia.nvml import LocalGpu
 from fleetsearch.fleet import blame
 from fleetsearch.fleet.board import Board
+from fleetsearch.fleet.controls import Controls
 from fleetsearch.fleet.discovery.census import Opened, open_device
 from fleetsearch.fleet.hosts import START_S, Steps, Wait, Worker, hung
 from fleetsearch.fleet.jobs import Job
 from fleetsearch.fleet.options import FleetOptions
+from fleetsearch.hardware.deadlines import job_deadline_s
 from fleetsearch.records.device import Device
-from fleetsearch.records.faults import Fault, FaultKind
+from fleetsearch.records.faults import Declined, Fault, FaultKind
 from fleetsearch.records.progress import Watcher
 from fleetsearch.records.results import Gemm
 from fleetsearch.records.setup import Setup
@@ -29,7 +31,8 @@ OPEN_TRIES = 3
 BUSY_TRIES = 3
 BUSY_PAUSE_S = 2.0
 MAX_RESETS = 2
-REAP_S = 45.0
+REAP_S = 45.0  # for a worker and its children to be killed
+PASS_AWAITED_S = 0.05  # between looks at whether another card has passed a product
 MOST_BUILDS = 1000  # for one job
 
 VERDICTS = {
@@ -64,14 +67,12 @@ class Dispatcher(Protocol):
     watcher: Watcher
     shapes: list[Shape] | None
     local_gpus: dict[str, LocalGpu]
-    control_guesses: Callable[[Device], Sequence[Shape]]
+    controls: Controls
 
     def admit(self, slot: "Slot", in_sight: int) -> None: ...
-    def sentence(self, card: Card) -> OutOfService: ...
+    def reason_to_leave(self, slot: "Slot") -> OutOfService | None: ...
     def left_service(self, slot: "Slot") -> None: ...
-    def control(self, device: Device) -> Shape | None: ...
     def running(self, model: str) -> bool: ...
-    def deadline_s(self, shapes: Sequence[Shape], device: Device) -> float: ...
     def review(self) -> None: ...
 
 
@@ -81,7 +82,8 @@ class Slot:
         place = worker.place
         unknown = Device("unknown", "unknown", "unknown", host=place.node.host, index=place.number)
         self.card = Card(unknown, CardState.WAITING)
-        self.opened = self.unwanted = self.on_probation = False
+        self.opened = self.unwanted = False
+        self.needs_control = False  # before its first job
         self.job: Job | None = None
         self._failure: blame.Failure | None = None  # the one that is being looked into
         self._incidents: list[Incident] = []  # since the card last passed anything
@@ -101,7 +103,7 @@ class Slot:
                 if resets:
                     yield from self._reset()
                 yield from self._open()
-                if resets or self.on_probation:
+                if resets or self.needs_control:
                     yield from self._prove_itself()
                 if resets:
                     self.fleet.watcher.note(f"{self.card.device} is back after its reset")
@@ -120,8 +122,8 @@ class Slot:
         yield from self.worker.retire()
 
     def _prove_itself(self) -> Steps[None]:
-        if self.card.device.uuid in self.board.condemned:
-            raise self.fleet.sentence(self.card)
+        if out := self.fleet.reason_to_leave(self):
+            raise out
         if self.card.state == CardState.READY:
             self.card.state = CardState.RECOVERING
         yield from self._control(None)
@@ -130,13 +132,15 @@ class Slot:
         while True:
             self.card.state, self.card.reason = CardState.READY, ""
             job = yield IDLE
-            if job is None:
-                raise self.fleet.sentence(self.card)
+            if isinstance(job, OutOfService):
+                raise job
             self.job = job
             result = yield from self._perform(job.deadline_s, job.work)
             self.job = None
             if not isinstance(result, Fault):
                 self._busy_in_a_row = 0
+                if job.gemm and not job.done and not isinstance(result, Declined):
+                    self.fleet.controls.passed(job.gemm, self.card.device)
                 self.board.passed(job, self.card, result)
                 continue
             self.card.state = CardState.RECOVERING
@@ -150,7 +154,7 @@ class Slot:
                 self.board.settle(failure.incident, Verdict.BUSY)
             # With no code it is the backend that declined the shape, and the device ran nothing.
             elif result.kind != FaultKind.INFEASIBLE or result.code is not None:
-                yield from self._control(job)
+                yield from self._control(job.gemm)
             self._close_inquiry(healthy=result.kind != FaultKind.BUSY)
 
     def _perform(self, seconds: float, task: Callable[[Session], Any]) -> Steps[Any]:
@@ -184,9 +188,7 @@ class Slot:
             self._busy_in_a_row += 1
             if self._busy_in_a_row >= BUSY_TRIES:
                 raise OutOfService(CardState.UNTESTED, str(fault))
-        # A command's process has ended already, and took its trouble with it.
-        ran_apart = self.card.device.can.runs_apart and fault.kind == FaultKind.POISONED
-        if fault.kind != FaultKind.INFEASIBLE and not ran_apart:
+        if self.card.device.source.spoils_worker(fault.kind):
             yield from self._end_worker(fault)
             yield from self._open()
 
@@ -241,40 +243,37 @@ class Slot:
         known = None if uuid == "unknown" else uuid
         return Session(self.fleet.setup, index, known, self.fleet.shapes, defer_builds=True)
 
-    def _control(self, job: Job | None) -> Steps[None]:
-        """Return once the card passes a small shape; take it out of service if it cannot."""
-        device = self.card.device
-        failed = blameless = guesses = 0
-        others = [s for s in self.fleet.control_guesses(device) if not job or s != job.shape]
+    def _control(self, failed: Gemm | None) -> Steps[None]:
+        """Return once the card passes a control, and take it out of service if it cannot."""
+        device, controls = self.card.device, self.fleet.controls
+        guesses = controls.guesses(device, failed)[: blame.MOST_CONTROL_GUESSES]
+        tally, guessed = blame.ControlTally(), 0
         while True:
-            while not (proven := self.fleet.control(device)) and self.fleet.running(device.model):
-                yield Wait(None, 0.05)  # another card is about to show what passes
-            if not proven and guesses == min(len(others), blame.UNPROVEN_CONTROL_TRIES):
-                if not guesses:
-                    return  # there is no other shape to try
-                raise OutOfService(
-                    CardState.UNTESTED, f"no shape ran on it: {self._incidents[-1].fault}"
-                )
-            shape = proven or others[guesses]
-            control = partial(work.trial, gemm=Gemm(shape))
-            seconds = self.fleet.deadline_s([shape], device)
-            result = yield from self._perform(seconds, control)
+            while not controls.reliable(device, failed) and self.fleet.running(device.model):
+                yield Wait(None, PASS_AWAITED_S)
+            reliable = controls.reliable(device, failed)
+            if not reliable and not guesses:
+                return
+            if not reliable and guessed == len(guesses):
+                reason = f"no shape ran on it: {self._incidents[-1].fault}"
+                raise OutOfService(CardState.UNTESTED, reason)
+            control = reliable or guesses[guessed]
+            seconds = job_deadline_s(
+                [control], device, trial_timeout=self.fleet.options.trial_timeout
+            )
+            result = yield from self._perform(seconds, partial(work.trial, gemm=control))
             if not isinstance(result, Fault):
-                self.board.smallest_passed.setdefault(device.model, shape)
                 break
-            self._incidents.append(self.board.record(self.card, shape, result, control=True))
+            self._incidents.append(
+                self.board.record(self.card, control.shape, result, control=True)
+            )
             self._check(result)
-            if not proven:
-                guesses += 1
-            elif not result.kind.accuses_card:
-                blameless += 1
-            elif result.kind != FaultKind.BUSY:
-                failed += 2 if result.kind == FaultKind.HANG else 1
-            if blameless >= blame.BLAMELESS_TRIES:
-                raise OutOfService(CardState.UNTESTED, f"through no fault of the card, {result}")
-            if failed >= blame.CONTROL_TRIES:
-                raise OutOfService(CardState.QUARANTINED, f"it fails the control shape: {result}")
+            if not reliable:
+                guessed += 1
+            elif out := tally.failed(result):
+                raise OutOfService(*out)
             yield from self._recover(result)
+        controls.passed(control, device)
         for incident in self._incidents:
             if incident.control:
                 self.board.settle(incident, Verdict.TRANSIENT)

@@ -2,36 +2,43 @@
 
 from dataclasses import replace
 
+from fleetsearch.hardware.clocks import is_power_capped, low_clock
 from fleetsearch.hardware.peaks import ceiling_tflops
 from fleetsearch.records.device import Device
-from fleetsearch.records.reading import Reading, Throttle, abnormal_throttles
+from fleetsearch.records.flags import Flag, Flags
+from fleetsearch.records.reading import abnormal_throttles
 from fleetsearch.records.results import Measurement
 from fleetsearch.records.study import Figure
 
-# At its power cap a healthy H200 runs at 67% of its top clock, by its cycle counters.
-SLOW_CLOCK = 0.56
 CLOCK_READING_ERROR = 0.01
 HELD_CLOCK = 0.97  # below this share of the clock asked for, something holds it down
 
 
-def flags(measurement: Measurement, device: Device) -> tuple[str, ...]:
-    found, reading = [], measurement.reading
+def flags(measurement: Measurement, device: Device) -> Flags:
+    """The warnings that bear on a measurement."""
+    found: Flags = {}
     top = measurement.top_clock_mhz or device.max_clock_mhz
     ceiling = ceiling_tflops(replace(device, dtype=measurement.dtype), top)
     if ceiling and measurement.tflops > ceiling * (1 + CLOCK_READING_ERROR):
-        found.append(f"ERROR: above the ceiling of {ceiling:.1f} at {top:.0f} MHz; do not publish")
-    if names := abnormal_throttles(reading.throttle):
-        found.append(f"throttled: {names}")
-    clock, most = reading.sm_clock_mhz, device.max_clock_mhz
-    if clock and most and clock < SLOW_CLOCK * most:
-        found.append(f"slow: the clock was {clock / most:.0%} of its maximum")
+        above = f"above the ceiling of {ceiling:.1f} at {top:.0f} MHz"
+        found[Flag.ABOVE_CEILING] = f"ERROR: {above}; do not publish"
+    if names := abnormal_throttles(measurement.reading.throttle):
+        found[Flag.THROTTLED] = f"throttled: {names}"
+    if slow := slow_clock(measurement, device):
+        found[Flag.SLOW_CLOCK] = f"slow: {slow}"
     if measurement.settled is False:
-        found.append("the rate had not settled")
+        found[Flag.NOT_SETTLED] = "the rate had not settled"
     if measurement.health and measurement.health.other_processes:
-        found.append("another process was using the card")
+        found[Flag.CARD_SHARED] = "another process was using the card"
     if not measurement.checked:
-        found.append("answers not checked")
-    return tuple(found)
+        found[Flag.NOT_CHECKED] = "answers not checked"
+    return found
+
+
+def slow_clock(measurement: Measurement, device: Device) -> str | None:
+    """The measurement's clock in words, if it was lower than a healthy card's."""
+    low = low_clock(measurement.reading, device, sustained=measurement.sustained)
+    return f"the clock was {low.share:.0%} of its maximum" if low and not low.healthy else None
 
 
 def share_of_ceiling(measurement: Measurement, device: Device) -> float | None:
@@ -48,7 +55,8 @@ def limit(measurement: Measurement, share: float | None) -> str | None:
     below_request = clock < HELD_CLOCK * (reading.nvml_clock_mhz or 0)
     if abnormal_throttles(reading.throttle):
         held = f"throttling holds the clock at {clock:,.0f} MHz"
-    elif below_request or (measurement.settled is not None and _power_capped(reading)):
+    elif below_request or (measurement.sustained and is_power_capped(reading)):
+        # In a burst, the power cap's bit may be left over from earlier work.
         held = f"power holds the clock at {clock:,.0f} MHz"
     else:
         held = f"the clock is {clock:,.0f} MHz"
@@ -56,11 +64,6 @@ def limit(measurement: Measurement, share: float | None) -> str | None:
         return held
     units = "arithmetic units" if measurement.dtype in ("fp32", "fp64") else "tensor cores"
     return f"the {units} are busy in {share:.0%} of cycles, and {held}"
-
-
-def _power_capped(reading: Reading) -> bool:
-    """In a burst, this may be left over from earlier work."""
-    return bool((reading.throttle or 0) & Throttle.POWER_CAP)
 
 
 def _ceiling_tflops(measurement: Measurement, device: Device) -> float | None:
@@ -71,7 +74,8 @@ def _ceiling_tflops(measurement: Measurement, device: Device) -> float | None:
 def figure(measurement: Measurement, device: Device, peak_tflops: float | None) -> Figure:
     rate, reading = measurement.tflops, measurement.reading
     # Older studies hold a power for a burst that the sensor cannot see.
-    watts = None if measurement.settled is None else reading.power_w
+    watts = reading.power_w if measurement.sustained else None
+    found = flags(measurement, device)
     return Figure(
         measurement,
         device.name,
@@ -82,5 +86,6 @@ def figure(measurement: Measurement, device: Device, peak_tflops: float | None) 
         share_of_peak=rate / peak_tflops if peak_tflops else None,
         share_of_ceiling=share_of_ceiling(measurement, device),
         tflops_per_watt=rate / watts if watts else None,
-        flags=flags(measurement, device),
+        flags=tuple(found.values()),
+        flag_codes=tuple(found),
     )

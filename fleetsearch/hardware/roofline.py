@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from fleetsearch.hardware import peaks
-from fleetsearch.hardware.figures import SLOW_CLOCK, limit, share_of_ceiling
+from fleetsearch.hardware.figures import limit, share_of_ceiling, slow_clock
 from fleetsearch.hardware.memory import ROW_PADDING_BYTES, gemm_traffic_bytes, traffic_bytes
 from fleetsearch.model import waves
+from fleetsearch.records.backend_traits import traits_of
 from fleetsearch.records.device import Device
 from fleetsearch.records.reading import abnormal_throttles
 from fleetsearch.records.results import Measurement
@@ -48,7 +49,8 @@ def reason(
     dtype, rate = measurement.dtype, measurement.tflops
     peak = peak_tflops or peaks.datasheet_tflops(replace(device, dtype=dtype))
     bandwidth = bandwidth_gbs or peaks.bandwidth_gbs(device)
-    if throttled := _throttled(measurement, device):
+    throttles = abnormal_throttles(measurement.reading.throttle)
+    if throttled := throttles or slow_clock(measurement, device):
         return f"throttled: {throttled}"
     memory_roof = measured_intensity(measurement) * bandwidth / 1e3 if bandwidth else None
     # A product near the bandwidth's limit is held by it, wherever the compute roof lies.
@@ -82,19 +84,10 @@ def _memory_bound(measurement: Measurement, memory_roof: float) -> str:
     return f"memory-bound: {each:.3g} operations a byte, at {share:.0%} of the bandwidth"
 
 
-def _throttled(measurement: Measurement, device: Device) -> str:
-    reading, most = measurement.reading, device.max_clock_mhz
-    if names := abnormal_throttles(reading.throttle):
-        return names
-    if reading.sm_clock_mhz and most and reading.sm_clock_mhz < SLOW_CLOCK * most:
-        return f"the clock was {reading.sm_clock_mhz / most:.0%} of its maximum"
-    return ""
-
-
 def _misaligned(measurement: Measurement, device: Device) -> str:
-    """Tensor cores load rows in 16-byte pieces. The numba backend pads its rows to suit."""
+    """Tensor cores load rows in 16-byte pieces."""
     kind = DTYPES[measurement.dtype]
-    if device.kind != "gpu" or measurement.backend == "numba" or kind.operand_bytes > 2:
+    if device.kind != "gpu" or traits_of(measurement.backend).pads_rows or kind.operand_bytes > 2:
         return ""
     rows = {"nt": "k", "nn": "kn", "tn": "mn"}[measurement.layout]
     for side, element in [*((side, kind.operand) for side in rows), ("n", kind.output)]:

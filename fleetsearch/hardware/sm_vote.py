@@ -8,7 +8,9 @@ import numpy as np
 
 from fleetsearch.records.card_tests import SmTest, WrongSm
 
-Tile = tuple[int, int, np.ndarray]  # the SM that computed it, its place in memory, and its bits
+ComputedTile = tuple[
+    int, int, np.ndarray
+]  # the SM that computed it, its place in memory, and its bits
 
 
 class _Miss(NamedTuple):
@@ -25,7 +27,7 @@ class SmVote:
         self._tiles: dict[str, Counter[int]] = defaultdict(Counter)  # by kernel and SM
         self._misses: dict[int, list[_Miss]] = defaultdict(list)  # by SM
 
-    def add(self, kernel: str, tiles: Sequence[Tile]) -> None:
+    def add(self, kernel: str, tiles: Sequence[ComputedTile]) -> None:
         """Count tiles that all had the same operands."""
         compared = self._tiles[kernel]
         if len({sm for sm, _, _ in tiles}) < 2:
@@ -67,10 +69,10 @@ class SmVote:
         return WrongSm(sm, kernels, len(misses), tiles, misses[0].expected, misses[0].found)
 
 
-def _alike(tiles: Sequence[Tile]) -> Iterable[list[Tile]]:
+def _alike(tiles: Sequence[ComputedTile]) -> Iterable[list[ComputedTile]]:
     if all(np.array_equal(bits, tiles[0][2]) for _, _, bits in tiles):  # quicker than hashing
         return [list(tiles)]
-    groups: dict[bytes, list[Tile]] = defaultdict(list)
+    groups: dict[bytes, list[ComputedTile]] = defaultdict(list)
     for tile in tiles:
         groups[tile[2].tobytes()].append(tile)
     return groups.values()

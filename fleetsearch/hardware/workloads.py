@@ -12,6 +12,8 @@ from fleetsearch.records.shape import Shape
 
 LONGEST_PRODUCT_S = 0.03  # at the peak
 BEYOND_CACHE = 4  # a transfer this many times the cache's size is served by memory
+# The side of a heavy cube, by the kind of device. A program is taken to drive some accelerator.
+HEAVY_SIDES, SMALL_HEAVY_SIDE = {"gpu": 8192, "command": 4096}, 1024
 COPY_BYTES = 8  # moved for each element
 
 
@@ -20,7 +22,7 @@ def heavy_shapes(device: Device, table: np.ndarray | None = None) -> list[Shape]
     if table is not None:
         fastest = table[np.argsort(table[:, 3] / table[:, :3].prod(axis=1), kind="stable")]
         return list(dict.fromkeys(Shape(*map(int, row[:3])) for row in fastest[:100]))[:2]
-    side = 8192 if device.kind == "gpu" else 4096 if device.can.runs_apart else 1024
+    side = HEAVY_SIDES.get(device.kind, SMALL_HEAVY_SIDE)
     peak = datasheet_tflops(device) or {"fp64": 1.0, "fp32": 10.0}.get(device.dtype, math.inf)
     while True:
         shapes = [Shape(side, side, side), Shape(side, 2 * side, side // 4)]
@@ -58,7 +60,7 @@ TYPICAL_TOKENS = (1, 16, 64, 256, 1024, 4096)
 
 def typical_shapes(device: Device) -> list[Shape]:
     """An MLP's first product, from decoding one token to training: Llama 3 8B's on a large GPU."""
-    if device.can.self_timed:  # a program or a table may have only the user's own sizes
+    if not device.source.holds_load:  # a program or a table may have only the user's own sizes
         return []
     side, step = heavy_shapes(device)[0].m, device.alignment[0]
     tokens = {-(-count // step) * step for count in TYPICAL_TOKENS if count <= side}

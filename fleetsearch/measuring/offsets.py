@@ -56,7 +56,6 @@ class Offsets:
 
 def top_trials(study: Study) -> list[Measurement]:
     """Ranked after correcting for card and drift, from the cards that can be trusted."""
-    doubted = {uuid for uuid, card in study.cards.items() if card.wrong_answers}
-    trusted = {each.shape: each for each in study.measurements if each.card not in doubted}
+    trusted = {each.shape: each for each in study.measurements if study.trusts(each.card)}
     ranked = Offsets(study.trials).scores(study.trials)
     return [trusted[shape] for shape in ranked if shape in trusted][:TOP]

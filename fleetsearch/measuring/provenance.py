@@ -9,6 +9,7 @@ from typing import Literal
 from fleetsearch import __version__
 from fleetsearch.hardware.peaks import bandwidth_gbs, datasheet_tflops
 from fleetsearch.hardware.rests import LONGEST_REST_S, REST_PER_WORK
+from fleetsearch.records.backend_traits import traits_of
 from fleetsearch.records.device import Device
 from fleetsearch.records.setup import Setup
 from fleetsearch.records.study import StudyInfo
@@ -47,15 +48,12 @@ def command_digest(command: str) -> str:
 
 
 def _method(setup: Setup, device: Device) -> dict[str, str]:
-    if device.can.recorded:
-        return {"timing": f"Times are looked up in {setup.table}. Nothing was measured."}
-    if device.can.runs_apart:
-        return {"timing": "Times are those that the program printed. Answers were not checked."}
-    on_cuda = setup.backend in ("numba", "cublas")
+    if device.source.method:
+        return {"timing": device.source.method.format(table=setup.table)}
     return {
         "timing": (
-            f"{'CUDA events around CUDA graphs' if on_cuda else 'Back-to-back products'}, on "
-            "random operands, rotated so that the cache is cold. A rate is 2MNK over the mean time."
+            f"{traits_of(setup.backend).timed_by}, on random operands, rotated so that the cache "
+            "is cold. A rate is 2MNK over the mean time."
         ),
         "answers": (
             "Where the backend shows its output: poisoned first, then checked by a checksum over "
@@ -76,7 +74,6 @@ def _method(setup: Setup, device: Device) -> dict[str, str]:
         ),
         "headline": (
             "The finalists are compared on the same cards, in measurements that are not reported. "
-            "The winner is measured on all cards at once, and the figure is that of the card which "
-            "led the comparison."
+            "The winner is measured on all cards at once, and the figure is the median card's."
         ),
     }

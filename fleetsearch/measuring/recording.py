@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.results import Measurement
-from fleetsearch.records.sizes import as_axis
+from fleetsearch.records.sizes import ascending
 from fleetsearch.records.study import Card, Incident, StudyInfo, Trial
 from fleetsearch.storage.studies import Storage
 
@@ -55,7 +55,7 @@ class Recording:
     def add_trials(self, measurements: Sequence[Measurement]) -> None:
         """Once, since all trials of a study share their ranges."""
         sides = zip(*(each.shape for each in measurements), strict=True)
-        self._writer.set_axes([as_axis(side) for side in sides])
+        self._writer.set_axes([ascending(side) for side in sides])
         now = time.time()
         for number, measurement in enumerate(measurements):
             self._writer.save_trial(Trial(number, measurement.shape, now, now, measurement))

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
+from fleetsearch.fleet.connect import Connection
+from fleetsearch.measuring.bench import Bench
 from fleetsearch.records.errors import Interrupted, RunError
+from fleetsearch.records.progress import Watcher
 from fleetsearch.records.shape import Shape
-from fleetsearch.records.study import COMPLETE
+from fleetsearch.records.study import Stop
 
 if TYPE_CHECKING:
-    from fleetsearch.fleet.connect import Connection
-    from fleetsearch.measuring.bench import Bench
-    from fleetsearch.records.progress import Watcher
+    from fleetsearch.storage.studies import Storage
 
 
 class Run(ExitStack):
@@ -23,16 +24,23 @@ class Run(ExitStack):
     results: object = None
     stop: Interrupted | RunError | None = None
 
+    def __init__(self, watcher: Watcher | None = None) -> None:
+        super().__init__()
+        self.watcher = watcher or Watcher()
+
+    def open_storage(self, url: str) -> "Storage":
+        from fleetsearch.storage.studies import Storage  # commands that store nothing skip its load
+
+        return self.enter_context(Storage(url, note=self.watcher.note))
+
     def connect(
         self,
-        connection: "Connection",
-        watcher: "Watcher | None",
+        connection: Connection,
         shapes: Sequence[Shape] | None = None,
         peak_tflops: float | None = None,
-    ) -> "Bench":
+    ) -> Bench:
         """From here on a signal waits for the dispatcher's next step."""
-        fleet = self.enter_context(connection.open(watcher, shapes))
-        from fleetsearch.measuring.bench import Bench
+        fleet = self.enter_context(connection.open(self.watcher, shapes))
 
         self.bench = Bench(fleet, peak_tflops)
         return self.bench
@@ -55,7 +63,7 @@ class Run(ExitStack):
 
     @property
     def stop_reason(self) -> str:
-        return COMPLETE if self.stop is None else str(self.stop) or "it was interrupted"
+        return Stop.COMPLETE if self.stop is None else str(self.stop) or Stop.INTERRUPTED
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         with self.stoppable():

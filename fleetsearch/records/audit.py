@@ -74,7 +74,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Spell:
+class Slowdown:
     """Windows in a row in which a card was well below its own usual rate."""
 
     start_s: float
@@ -86,10 +86,10 @@ class Spell:
 
 
 @dataclass(frozen=True)
-class Spells:
+class Slowdowns:
     count: int = 0
     seconds: float = 0.0
-    listed: tuple[Spell, ...] = ()  # the first few, and the last
+    listed: tuple[Slowdown, ...] = ()  # the first few, and the last
     ongoing: bool = False  # the last had not ended when the load did
 
 
@@ -128,7 +128,7 @@ class CardAudit:
     kernels: list[str] = field(default_factory=list)
     windows: int = 0
     loaded_s: float = 0.0
-    spells: Spells = Spells()
+    spells: Slowdowns = Slowdowns()
     throttling: list[Throttling] = field(default_factory=list)
     changed_outputs: list[ChangedOutput] = field(default_factory=list)
     history: History | None = None  # before the load: serial number, power limit, counters

@@ -5,19 +5,23 @@ from typing import Literal
 
 from fleetsearch.model.waves import Tile
 from fleetsearch.records.shape import Layout
+from fleetsearch.records.time_sources import TimeSource, time_source
 
 
 @dataclass(frozen=True)
 class Abilities:
-    """What a backend can do on a device. Ask this, never the backend's name."""
+    """Which products a backend can run on a device."""
 
-    self_timed: bool = False  # each run is a whole measurement made elsewhere: no load is kept up
-    runs_apart: bool = False  # each run is a program, which starts slowly and takes faults with it
-    recorded: bool = False  # times are looked up, so a repeat tells nothing new
     dtypes: tuple[str, ...] = ()  # those that it heeds when asked, if more than the device's own
     layouts: tuple[Layout, ...] = ("nt", "nn", "tn")
     batches: bool = False  # equal products in one launch
     groups: bool = False  # products with an M each, in one launch
+    any_shape: bool = True  # False: it may be meant for the user's own sizes only
+
+    @property
+    def usual_layout(self) -> Layout:
+        """The layout for products that the user did not name."""
+        return "nt" if "nt" in self.layouts else self.layouts[0]
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,10 @@ class Device:
     @property
     def name(self) -> str:
         return f"{self.host}:{self.index}"
+
+    @property
+    def source(self) -> TimeSource:
+        return time_source(self.kind)
 
     def __str__(self) -> str:
         return f"{self.name} ({self.uuid})"

@@ -1,4 +1,4 @@
-"""What can go wrong in a trial, and which error codes mean which."""
+"""What can go wrong in a job."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -30,6 +30,7 @@ class Fault:
     message: str
     code: int | None = None
     traceback: str = ""  # of a Python error
+    origin: str = ""  # the file and line at which that was raised
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"
@@ -38,6 +39,13 @@ class Fault:
     def is_refusal(self) -> bool:
         """The backend cannot do this, on any card of the model."""
         return self.kind in (FaultKind.INFEASIBLE, FaultKind.SETUP)
+
+
+@dataclass(frozen=True)
+class Declined:
+    """A job's result where a second backend or type cannot run it. It counts against no card."""
+
+    reason: str
 
 
 class DeviceError(Exception):
@@ -49,23 +57,3 @@ class DeviceError(Exception):
 
     def __str__(self) -> str:
         return str(self.fault)
-
-
-_CUDA_KINDS = {
-    **dict.fromkeys((1, 2, 701, 801), FaultKind.INFEASIBLE),
-    **dict.fromkeys((214, 220), FaultKind.HARDWARE),
-    **dict.fromkeys(
-        (3, 34, 36, 200, 209, 218, 221, 222, 227, *range(802, 810), 919), FaultKind.SETUP
-    ),
-    **dict.fromkeys((46, 100, 101), FaultKind.BUSY),
-}
-_CUBLAS_KINDS = dict.fromkeys((3, 7, 8, 15), FaultKind.INFEASIBLE)
-
-
-def cuda_fault_kind(code: int) -> FaultKind:
-    """Classify a CUresult. The sticky errors and the unknown ones poison the process."""
-    return _CUDA_KINDS.get(code, FaultKind.POISONED)
-
-
-def cublas_fault_kind(status: int) -> FaultKind:
-    return _CUBLAS_KINDS.get(status, FaultKind.POISONED)

@@ -23,7 +23,7 @@ class Gemm:
     dtype: str | None = None
     batch: int = 1  # this many products of the shape, in one launch
     groups: tuple[int, ...] = ()  # M is cut into groups of these rows, each with a B of its own
-    scouting: bool = False  # one of many shapes: only the few kernels that serve any may run it
+    stock_only: bool = False  # one of many shapes: only the few kernels that serve any may run it
 
     @property
     def operations(self) -> int:
@@ -72,6 +72,11 @@ class Measurement:
     @property
     def gemm(self) -> Gemm:
         return Gemm(self.shape, self.layout, self.backend, self.dtype, self.batch, self.groups)
+
+    @property
+    def sustained(self) -> bool:
+        """Whether it was taken under a long load, and not in a burst."""
+        return self.settled is not None
 
     @property
     def tflops(self) -> float:

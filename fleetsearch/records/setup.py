@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from fleetsearch.records.shape import Layout
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -11,6 +13,7 @@ class Setup:
     command: str | None = None
     table: str | None = None  # replay: the file's name
     table_rows: bytes = field(default=b"", repr=False)  # replay: float64 m, n, k, seconds
+    table_layout: Layout = "nt"  # replay: the one in which those times were taken
     no_gpu_seen: bool = False  # cpu: chosen for that reason, not by the user
     # A class or function that was passed as `backend=`, packed for the workers, by its name.
     code: dict[str, bytes] = field(default_factory=dict, repr=False, hash=False)

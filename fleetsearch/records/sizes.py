@@ -7,12 +7,12 @@ from numbers import Integral
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.shape import MAX_SIDE
 
-Sizes = str | int | Iterable[int]
-Axis = Sequence[int]  # ascending and not empty: a range, or a tuple where the steps are uneven
+SizesOption = str | int | Iterable[int]
+Sizes = Sequence[int]  # ascending and not empty: a range, or a tuple where the steps are uneven
 MAX_LISTED = 10_000
 
 
-def parse_axis(name: str, sizes: Sizes) -> Axis:
+def parse_sizes(name: str, sizes: SizesOption) -> Sizes:
     """Read START:STOP:STEP (STOP included), one size, a comma list, or the same as numbers.
 
     A range from 0 starts at its first step.
@@ -45,20 +45,20 @@ def parse_axis(name: str, sizes: Sizes) -> Axis:
     if isinstance(sizes, str) and re.search(r",0[0-9]", sizes):
         raise refuse("commas separate sizes; write thousands without them")
     if isinstance(sizes, Integral | float):
-        return as_axis([size(sizes)])
+        return ascending([size(sizes)])
     items = sizes.split(",") if isinstance(sizes, str) else list(sizes)  # type: ignore[arg-type]
     if not 1 <= len(items) <= MAX_LISTED:
         raise refuse(f"a list holds from 1 to {MAX_LISTED} sizes")
-    return as_axis(map(size, items))
+    return ascending(map(size, items))
 
 
-def as_axis(sizes: Iterable[int]) -> Axis:
+def ascending(sizes: Iterable[int]) -> Sizes:
     values = tuple(sorted(set(sizes)))
     even = range(values[0], values[-1] + 1, values[1] - values[0] if len(values) > 1 else 1)
     return even if len(even) == len(values) and tuple(even) == values else values
 
 
-def axis_text(axis: Axis) -> str:
+def sizes_text(axis: Sizes) -> str:
     if isinstance(axis, range) and len(axis) > 2:
         return f"{axis[0]}:{axis[-1]}:{axis.step}"
     return ",".join(map(str, axis))

@@ -6,12 +6,25 @@ from typing import Any, Literal
 
 from fleetsearch.records.device import Abilities, Device
 from fleetsearch.records.faults import Fault
+from fleetsearch.records.flags import Flag, Flags
 from fleetsearch.records.results import Measurement
 from fleetsearch.records.shape import Shape
 from fleetsearch.records.text import rate
+from fleetsearch.records.time_sources import TimeSource, time_source
 
-FORMAT = 2
-COMPLETE = "it was complete"  # the stop_reason of an audit or roofline that ran to its end
+FORMAT = 3
+
+
+class Stop(StrEnum):
+    """Why a run ended. A study's `stop_reason` is one of these, a count of trials, or an error."""
+
+    COMPLETE = "it was complete"  # an audit or a roofline
+    INTERRUPTED = "it was interrupted"
+    TIME_UP = "the time was up"
+    NO_DEVICE = "no device was left"
+    EXHAUSTED = "every shape was tried"
+    ALL_FAILING = "shape after shape failed"
+    CONVERGED = "more trials were unlikely to gain"
 
 
 class Verdict(StrEnum):
@@ -29,6 +42,10 @@ class Verdict(StrEnum):
     GAVE_UP = "out of retries"
     NO_CARD = "no card left"
     INTERRUPTED = "interrupted"
+
+
+BAD_SHAPE = (Verdict.SHAPE, Verdict.INFEASIBLE)  # the shape is not tried again
+NEVER_RAN = (Verdict.INTERRUPTED, Verdict.NO_CARD)  # a continued search owes the shape a trial
 
 
 class CardState(StrEnum):
@@ -49,6 +66,11 @@ class Card:
     state: CardState = CardState.STARTING
     reason: str = ""
     wrong_answers: int = 0  # not counting shapes that come out wrong on any card
+
+    @property
+    def trusted(self) -> bool:
+        """Whether its times may be believed. One wrong answer spoils them all, earlier ones too."""
+        return not self.wrong_answers
 
     @property
     def key(self) -> str:
@@ -102,6 +124,14 @@ class Figure:
     share_of_ceiling: float | None
     tflops_per_watt: float | None
     flags: tuple[str, ...]
+    flag_codes: tuple[Flag, ...] = ()  # one for each of `flags`
+    cards: int = 1  # that ran the product at once. The figure is the median card's
+    slowest_tflops: float | None = None  # of those cards, if there were several
+    fastest_tflops: float | None = None
+
+    @property
+    def coded_flags(self) -> Flags:
+        return dict(zip(self.flag_codes, self.flags, strict=True))
 
 
 @dataclass(frozen=True)
@@ -140,6 +170,14 @@ class StudyInfo:
     can: Abilities = field(default_factory=Abilities)
 
     @property
+    def source(self) -> TimeSource:
+        return time_source(self.device_kind)
+
+    @property
+    def layout(self) -> str:
+        return self.settings.get("layout", "nt")
+
+    @property
     def label(self) -> str:
         """What was measured, so that no CPU or replayed figure passes for a GPU's."""
         how = {"cpu": "CPU, not a GPU", "replay": "replay, not a measurement"}
@@ -161,6 +199,10 @@ class Study:
     @property
     def measurements(self) -> list[Measurement]:
         return [trial.measurement for trial in self.trials if trial.measurement]
+
+    def trusts(self, uuid: str) -> bool:
+        """Whether this card's times may be believed. A killed run may not have stored its card."""
+        return uuid not in self.cards or self.cards[uuid].trusted
 
     def __repr__(self) -> str:
         counts = f"{len(self.trials)} trials, {len(self.cards)} cards, {len(self.incidents)} faults"

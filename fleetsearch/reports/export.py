@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import pandas as pd
 
+from fleetsearch.hardware.figures import flags
 from fleetsearch.records.audit import Audit
 from fleetsearch.records.checks import check_choice
 from fleetsearch.records.device import Device
@@ -17,17 +18,18 @@ from fleetsearch.records.results import Measurement
 from fleetsearch.records.roofline import Roofline
 from fleetsearch.records.study import Study, unit
 from fleetsearch.reports import EXPORTED_ROWS
-from fleetsearch.reports.trials import device_of, doubts, limit
+from fleetsearch.reports.trials import card_flags, device_of, limit
 from fleetsearch.storage.names import DEFAULT_STORAGE
 from fleetsearch.storage.studies import load_study
 from fleetsearch.tables.result_files import (
     MEASUREMENT_COLUMNS,
     check_output,
+    flag_cells,
     measurement_row,
     write_table,
 )
 
-Row = dict[str, Any]
+ExportRow = dict[str, Any]
 DEVICE_COLUMNS = ("model", "device_kind", "card", "host", "index")
 WHOLE_NUMBERS = ("m", "n", "k", "batch", "samples", "index", "trial", "code", "bytes_moved")
 
@@ -59,16 +61,17 @@ def export(
     return frame
 
 
-def _measured(study: Study, measurement: Measurement) -> Row:
-    row = measurement_row(measurement, device_of(study, measurement.card), study.info.versions)
-    flags = "; ".join(filter(None, [*doubts(study, measurement.card), row["flags"]]))
-    return row | {"flags": flags, "limit": limit(study, measurement)}
+def _measured(study: Study, measurement: Measurement) -> ExportRow:
+    device = device_of(study, measurement.card)
+    row = measurement_row(measurement, device, study.info.versions)
+    found = card_flags(study, measurement.card) | flags(measurement, device)
+    return row | flag_cells(found) | {"limit": limit(study, measurement)}
 
 
-def _trials(study: Study) -> Iterator[Row]:
+def _trials(study: Study) -> Iterator[ExportRow]:
     info = study.info
     asked = {"backend": info.backend, "dtype": info.dtype, "unit": unit(info.dtype)}
-    asked |= {"layout": info.settings.get("layout", "nt")}
+    asked |= {"layout": info.layout}
     asked |= {"model": info.model, "device_kind": info.device_kind}
     for trial in study.trials:
         measured = trial.measurement
@@ -81,14 +84,14 @@ def _trials(study: Study) -> Iterator[Row]:
         }
 
 
-def _headline(study: Study) -> Iterator[Row]:
+def _headline(study: Study) -> Iterator[ExportRow]:
     if headline := study.headline:
         chosen = [each.measurement for each in (headline.burst, headline.sustained) if each]
         for measured in headline.cards:
             yield _measured(study, measured) | {"headline": measured in chosen}
 
 
-def _faults(study: Study) -> Iterator[Row]:
+def _faults(study: Study) -> Iterator[ExportRow]:
     for each in study.incidents:
         yield (each.shape._asdict() if each.shape else {}) | {
             "card": each.card,
@@ -102,7 +105,7 @@ def _faults(study: Study) -> Iterator[Row]:
         }
 
 
-def _cards(study: Study) -> Iterator[Row]:
+def _cards(study: Study) -> Iterator[ExportRow]:
     audit = msgspec.convert(study.sections.get("audit"), Audit | None)
     for card in audit.cards if audit else ():
         yield (
@@ -124,7 +127,7 @@ def _cards(study: Study) -> Iterator[Row]:
         )
 
 
-def _compute(study: Study) -> Iterator[Row]:
+def _compute(study: Study) -> Iterator[ExportRow]:
     if roofline := msgspec.convert(study.sections.get("roofline"), Roofline | None):
         yield from (
             measurement_row(each, roofline.device, study.info.versions)
@@ -132,13 +135,13 @@ def _compute(study: Study) -> Iterator[Row]:
         )
 
 
-def _transfers(study: Study) -> Iterator[Row]:
+def _transfers(study: Study) -> Iterator[ExportRow]:
     if roofline := msgspec.convert(study.sections.get("roofline"), Roofline | None):
         for part, transfers in ("sweep", roofline.sweep), ("operator", roofline.operators):
             yield from (asdict(t) | {"part": part} | _device(roofline.device) for t in transfers)
 
 
-def _device(device: Device) -> Row:
+def _device(device: Device) -> ExportRow:
     values = device.model, device.kind, device.uuid, device.host, device.index
     return dict(zip(DEVICE_COLUMNS, values, strict=True))
 
@@ -154,7 +157,7 @@ _CARD_COLUMNS = (
     *("sm_clock_mhz", "power_w", "temperature_c", "nvml_clock_mhz", "codes", "remarks", "serial"),
 )
 _TRANSFER_COLUMNS = ("part", "operator", "bytes_moved", "gbs", "share_of_roof")
-_TABLES: dict[str, tuple[Callable[[Study], Iterator[Row]], list[str]]] = {
+_TABLES: dict[str, tuple[Callable[[Study], Iterator[ExportRow]], list[str]]] = {
     "trials": (_trials, [*MEASUREMENT_COLUMNS, *_TRIAL_COLUMNS]),
     "headline": (_headline, [*MEASUREMENT_COLUMNS, "limit", "headline"]),
     "faults": (_faults, [*"mnk", *_FAULT_COLUMNS]),

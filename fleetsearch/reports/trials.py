@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fleetsearch.hardware.roofline import reason
 from fleetsearch.records.device import Device
+from fleetsearch.records.flags import Flag, Flags
 from fleetsearch.records.results import Measurement
 from fleetsearch.records.study import Study
 
@@ -16,10 +17,14 @@ def device_of(study: Study, uuid: str) -> Device:
     return Device(uuid, info.model, info.dtype, info.device_kind, "unknown", can=info.can)  # type: ignore[arg-type]
 
 
-def doubts(study: Study, uuid: str) -> tuple[str, ...]:
-    """Flags for every figure from this card, whenever it was measured."""
-    card = study.cards.get(uuid)
-    return ("ERROR: this card gave a wrong answer",) if card and card.wrong_answers else ()
+def card_flags(study: Study, uuid: str) -> Flags:
+    """The flags on every figure from this card, whenever it was measured."""
+    return {} if study.trusts(uuid) else {Flag.WRONG_CARD: "ERROR: this card gave a wrong answer"}
+
+
+def timing(study: Study, measurement: Measurement) -> str:
+    """How its time came about: burst, sustained or reported."""
+    return study.info.source.timing(sustained=measurement.sustained)
 
 
 def limit(study: Study, measurement: Measurement) -> str:

@@ -12,7 +12,7 @@ from fleetsearch.samplers.effects import WEIGHTS, Floats, switch_of_tile
 from fleetsearch.samplers.facts import Facts
 from fleetsearch.samplers.posterior import Fit
 from fleetsearch.samplers.prior import describe
-from fleetsearch.samplers.sides import Sizes
+from fleetsearch.samplers.shape_arrays import ShapeArray
 
 # The model holds this many of the best results and as many others, so its cost is bounded.
 KEPT = 72
@@ -38,7 +38,7 @@ class Belief:
 
 def form_belief(
     given: Facts,
-    shapes: Sizes,
+    shapes: ShapeArray,
     outcomes: Floats,
     inside: NDArray[np.bool_],
     rng: np.random.Generator,
@@ -61,7 +61,7 @@ def form_belief(
     return Belief(facts, fit, rows)
 
 
-def _with_peak(facts: Facts, shapes: Sizes, outcomes: Floats) -> Facts:
+def _with_peak(facts: Facts, shapes: ShapeArray, outcomes: Floats) -> Facts:
     """Replace a peak that is unknown or that the results contradict. Rounding keeps it steady."""
     best = int(np.argmax(outcomes))
     if facts.peak_tflops:
@@ -75,7 +75,7 @@ def _with_peak(facts: Facts, shapes: Sizes, outcomes: Floats) -> Facts:
     return replace(facts, peak_tflops=float(2.0**exponent))
 
 
-def _likeliest_sm_count(facts: Facts, shapes: Sizes, outcomes: Floats) -> int | None:
+def _likeliest_sm_count(facts: Facts, shapes: ShapeArray, outcomes: Floats) -> int | None:
     counts = np.append(SM_COUNTS, facts.sm_count or 1)
     tiles = facts.tiling[:3]
     fill = np.max([tile.speed * waves.tile_fill(shapes, tile) for tile in tiles], axis=0)

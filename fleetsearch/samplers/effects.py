@@ -10,7 +10,7 @@ from fleetsearch.hardware.memory import traffic_bytes
 from fleetsearch.model import waves
 from fleetsearch.records.shape import Shape
 from fleetsearch.samplers.facts import Facts
-from fleetsearch.samplers.sides import Sizes
+from fleetsearch.samplers.shape_arrays import ShapeArray
 from fleetsearch_kernels.dtypes import DTYPES
 
 Floats = NDArray[np.float64]
@@ -76,15 +76,15 @@ RARE_TILES = tuple(
 )
 
 
-def ideal_seconds(shapes: Sizes, facts: Facts) -> Floats:
+def ideal_seconds(shapes: ShapeArray, facts: Facts) -> Floats:
     return 2 * shapes.prod(axis=1, dtype=np.float64) / facts.flops
 
 
-def moved_bytes(shapes: Sizes, facts: Facts) -> Floats:
+def moved_bytes(shapes: ShapeArray, facts: Facts) -> Floats:
     return np.asarray(traffic_bytes(Shape(*shapes.T.astype(np.float64)), facts.dtype))
 
 
-def effects(shapes: Sizes, facts: Facts) -> Effects:
+def effects(shapes: ShapeArray, facts: Facts) -> Effects:
     """Names in WEIGHTS, each with a column. A name may come several times, with its own weight."""
     yield "level", np.ones(len(shapes))
     yield from _tiling(shapes, facts)
@@ -92,19 +92,21 @@ def effects(shapes: Sizes, facts: Facts) -> Effects:
     yield from _alignment(shapes, facts)
 
 
-def _log_efficiencies(shapes: Sizes, tiles: tuple[waves.Tile, ...], sm_count: int | None) -> Floats:
+def _log_efficiencies(
+    shapes: ShapeArray, tiles: tuple[waves.Tile, ...], sm_count: int | None
+) -> Floats:
     if sm_count:
         return np.log([waves.efficiency(shapes, tile, sm_count) for tile in tiles])
     return np.log([tile.speed * waves.tile_fill(shapes, tile) for tile in tiles])
 
 
-def switch_of_tile(shapes: Sizes, tiles: tuple[waves.Tile, ...], facts: Facts) -> Floats:
+def switch_of_tile(shapes: ShapeArray, tiles: tuple[waves.Tile, ...], facts: Facts) -> Floats:
     """For each tile, the change in log rate if it were used in place of the expected ones."""
     expected = _log_efficiencies(shapes, facts.tiling, facts.sm_count).max(axis=0)
     return np.maximum(_log_efficiencies(shapes, tiles, facts.sm_count) - expected, -0.25)
 
 
-def _tiling(shapes: Sizes, facts: Facts) -> Effects:
+def _tiling(shapes: ShapeArray, facts: Facts) -> Effects:
     area = shapes[:, :2].prod(axis=1, dtype=np.float64)
     fill = _log_efficiencies(shapes, facts.tiling, None).max(axis=0)
     each = _log_efficiencies(shapes, facts.tiling, facts.sm_count)
@@ -137,7 +139,7 @@ def _tiling(shapes: Sizes, facts: Facts) -> Effects:
     yield "deep", deep
 
 
-def _timing(shapes: Sizes, facts: Facts) -> Effects:
+def _timing(shapes: ShapeArray, facts: Facts) -> Effects:
     ideal_s = ideal_seconds(shapes, facts)
     # Storing C costs as much as this much of K, were none of it hidden behind arithmetic.
     store_k = DTYPES[facts.dtype].output_bytes * facts.flops / facts.bytes_per_s / 2
@@ -158,7 +160,7 @@ def _loss_where(condition: NDArray[np.bool_]) -> Floats:
     return np.where(condition, -1.0, 0.0)
 
 
-def _alignment(shapes: Sizes, facts: Facts) -> Effects:
+def _alignment(shapes: ShapeArray, facts: Facts) -> Effects:
     m, n, k = shapes.T
     width = DTYPES[facts.dtype].operand_bytes
     kind = "" if facts.on_tensor_cores else "scalar "

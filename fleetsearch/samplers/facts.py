@@ -3,10 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
-
-from fleetsearch.hardware.memory import fits
 from fleetsearch.model.waves import COMMON_TILES, Tile
 from fleetsearch.records.errors import InputError
 from fleetsearch_kernels.dtypes import DTYPES
@@ -51,6 +47,3 @@ class Facts:
     @property
     def tiling(self) -> tuple[Tile, ...]:
         return self.tiles or COMMON_TILES
-
-    def fit(self, shapes: ArrayLike) -> NDArray[np.bool_]:
-        return fits(shapes, self.dtype, self.memory_bytes)

@@ -14,16 +14,17 @@ from threadpoolctl import ThreadpoolController
 from fleetsearch.model.waves import Tile
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.shape import MAX_SIDE, Shape
+from fleetsearch.samplers.axis import Axes, Axis
 from fleetsearch.samplers.base import IncrementalSampler
+from fleetsearch.samplers.candidates import candidates_in
 from fleetsearch.samplers.facts import Facts
 from fleetsearch.samplers.history import TrialHistory
 from fleetsearch.samplers.search import Search
-from fleetsearch.samplers.sides import Axes, Side, Sizes, is_size
-from fleetsearch.samplers.spaces import make_space
+from fleetsearch.samplers.shape_arrays import ShapeArray, is_size
 
 SIDES = Shape._fields
 KEPT_SEARCHES = 4
-ANY_SIZE = Side(range(1, MAX_SIDE + 1))
+ANY_SIZE = Axis(range(1, MAX_SIDE + 1))
 
 _thread_pools = cache(ThreadpoolController)
 
@@ -86,7 +87,7 @@ class GuidedSampler(IncrementalSampler):
         ranges = self._latest | self._declared
         if not self._history.finished or not all(side in ranges for side in SIDES):
             return False
-        return self._search(tuple(Side.of(side, ranges[side]) for side in SIDES)).converged()
+        return self._search(tuple(Axis.of(side, ranges[side]) for side in SIDES)).converged()
 
     def _sample(
         self, study: Study, trial: FrozenTrial, name: str, distribution: BaseDistribution
@@ -103,7 +104,7 @@ class GuidedSampler(IncrementalSampler):
         settled = {side: int(given[side]) for side in SIDES if is_size(given.get(side))}
 
         planned_axes, shape = self._plans.pop(trial.number, (None, None))
-        if self._candidates is not None and shape and all(map(Side.holds, axes, shape)):
+        if self._candidates is not None and shape and all(map(Axis.holds, axes, shape)):
             planned_axes = axes  # a row that is still within the ranges stays whole
         if shape is None or planned_axes != axes or shape != shape._replace(**settled):
             shape = self._plan(axes, settled)
@@ -112,7 +113,7 @@ class GuidedSampler(IncrementalSampler):
 
     def _axes(self, ranges: dict[str, BaseDistribution], name: str) -> Axes:
         """A side whose range is not known yet is taken to be like the one being asked for."""
-        known = {side: Side.of(side, ranges[side]) for side in SIDES if side in ranges}
+        known = {side: Axis.of(side, ranges[side]) for side in SIDES if side in ranges}
         guess = known[name]
         if self._candidates is not None and len(known) < len(SIDES):
             held = guess.holds(self._candidates)
@@ -122,7 +123,7 @@ class GuidedSampler(IncrementalSampler):
 
     def _plan(self, axes: Axes, settled: dict[str, int]) -> Shape:
         narrowed = tuple(
-            Side((settled[side],)) if side in settled and len(axis) > 1 else axis
+            Axis((settled[side],)) if side in settled and len(axis) > 1 else axis
             for side, axis in zip(SIDES, axes, strict=True)
         )
         # A pool of BLAS threads would spin on the cores that a CPU backend is being timed on.
@@ -132,15 +133,15 @@ class GuidedSampler(IncrementalSampler):
     def _search(self, axes: Axes) -> Search:
         search = self._searches.pop(axes, None)
         if search is None:
-            space = make_space(axes, self._candidates, self._facts)
-            search = Search(space, self._facts, self._history, self._seed)
+            candidates = candidates_in(axes, self._candidates, self._facts)
+            search = Search(candidates, self._facts, self._history, self._seed)
         self._searches[axes] = search
         if len(self._searches) > KEPT_SEARCHES:
             del self._searches[next(iter(self._searches))]
         return search
 
 
-def _as_shapes(candidates: ArrayLike) -> Sizes:
+def _as_shapes(candidates: ArrayLike) -> ShapeArray:
     try:
         rows = np.asarray(candidates, dtype=np.float64)
     except (TypeError, ValueError):

@@ -4,13 +4,13 @@ import numpy as np
 
 from fleetsearch.samplers.effects import Floats
 from fleetsearch.samplers.prior import fade
-from fleetsearch.samplers.sides import Sizes
+from fleetsearch.samplers.shape_arrays import ShapeArray
 
 REACH = 0.35  # of one outcome, in the logarithm of each side
 RECENT = 256  # outcomes that vote when a Hazard is made
 
 
-def _traits(shapes: Sizes) -> Floats:
+def _traits(shapes: ShapeArray) -> Floats:
     """One row for each quantity in which a device may have an upper limit."""
     m, n, k = sides = np.log(shapes.T)
     faces = np.array([m + n, m + k, n + k])
@@ -22,7 +22,7 @@ def _traits(shapes: Sizes) -> Floats:
 class Hazard:
     """Two kinds of evidence: failures nearby, and a limit beyond which nothing has worked."""
 
-    def __init__(self, candidates: Sizes) -> None:
+    def __init__(self, candidates: ShapeArray) -> None:
         self._places = np.log(candidates) / REACH
         self._traits = _traits(candidates)
         self._failed_near = np.zeros(len(candidates))
@@ -30,7 +30,7 @@ class Hazard:
         self._limits = np.full(len(self._traits), -np.inf)
         self._failures = np.empty((len(self._traits), 0))
 
-    def learn(self, shapes: Sizes, outcomes: Floats) -> None:
+    def learn(self, shapes: ShapeArray, outcomes: Floats) -> None:
         """Take in finished trials, each once."""
         failed = np.isinf(outcomes)
         places = np.log(shapes[-RECENT:]) / REACH

@@ -3,25 +3,11 @@
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from optuna.trial import FrozenTrial, TrialState
 
 from fleetsearch.records.shape import Shape
-from fleetsearch.samplers.sides import Sizes, is_size
-
-_MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 1], dtype=np.uint64)
-
-
-def keys(shapes: ArrayLike) -> NDArray[np.uint64]:
-    """One 64-bit hash a shape, since NumPy's set operations are slow on rows."""
-    return np.asarray(shapes, dtype=np.uint64).reshape(-1, 3) @ _MIXERS
-
-
-def among(wanted: NDArray[np.uint64], ordered: NDArray[np.uint64]) -> NDArray[np.bool_]:
-    """Which of the wanted keys are among the ascending ones."""
-    if not len(ordered):
-        return np.zeros(len(wanted), dtype=bool)
-    return ordered.take(np.searchsorted(ordered, wanted), mode="clip") == wanted
+from fleetsearch.samplers.shape_arrays import ShapeArray, is_size
 
 
 class TrialHistory:
@@ -40,7 +26,7 @@ class TrialHistory:
         return trial_number in self._rows
 
     @property
-    def shapes(self) -> Sizes:
+    def shapes(self) -> ShapeArray:
         return self._shapes[: len(self)]
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 
 from fleetsearch.samplers.effects import WEIGHTS, Floats, effects, ideal_seconds, moved_bytes
 from fleetsearch.samplers.facts import Facts
-from fleetsearch.samplers.sides import Sizes
+from fleetsearch.samplers.shape_arrays import ShapeArray
 
 TRIAL_OVERHEAD_S = 0.02
 RUNS_PER_TRIAL = 20
@@ -37,7 +37,7 @@ BUMPS = [
 class Points:
     """Shapes as the model sees them, one a row."""
 
-    shapes: Sizes
+    shapes: ShapeArray
     mean: Floats  # the expected logarithm of TFLOP/s
     effects: Floats  # scaled so that each one's weight is uncertain by 1
     places: Floats  # the logarithms of QUANTITIES
@@ -58,7 +58,7 @@ class Points:
         return np.log(TRIAL_OVERHEAD_S + RUNS_PER_TRIAL * product_s)
 
 
-def shortlist(shapes: Sizes, facts: Facts, rng: np.random.Generator, count: int) -> Sizes:
+def shortlist(shapes: ShapeArray, facts: Facts, rng: np.random.Generator, count: int) -> ShapeArray:
     """At most `count` shapes: the prior's favourites, and a third at random in case it is wrong."""
     if len(shapes) <= count:
         return shapes
@@ -70,7 +70,7 @@ def shortlist(shapes: Sizes, facts: Facts, rng: np.random.Generator, count: int)
     return shapes[np.append(favoured, rng.choice(rest, count // 3, replace=False))]
 
 
-def describe(shapes: Sizes, facts: Facts) -> Points:
+def describe(shapes: ShapeArray, facts: Facts) -> Points:
     names, columns = zip(*effects(shapes, facts), strict=True)
     mean, sd = np.array([WEIGHTS[name] for name in names]).T
     table = np.array(columns).T

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from fleetsearch.samplers.belief import Belief
 from fleetsearch.samplers.effects import Floats
 from fleetsearch.samplers.hazard import Hazard
-from fleetsearch.samplers.history import TrialHistory, among, keys
+from fleetsearch.samplers.history import TrialHistory
 from fleetsearch.samplers.posterior import Posterior
 from fleetsearch.samplers.prior import Points, describe
+from fleetsearch.samplers.shape_arrays import among, keys
 
 LONGEST_ROUND = 32
 MODELLED_IN_FLIGHT = 128

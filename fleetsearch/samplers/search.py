@@ -10,24 +10,27 @@ from numpy.typing import NDArray
 from fleetsearch.records.shape import Shape
 from fleetsearch.samplers import stopping
 from fleetsearch.samplers.belief import Belief, form_belief
+from fleetsearch.samplers.candidates import Candidates
 from fleetsearch.samplers.facts import Facts
 from fleetsearch.samplers.hazard import Hazard
-from fleetsearch.samplers.history import TrialHistory, among, keys
+from fleetsearch.samplers.history import TrialHistory
 from fleetsearch.samplers.prior import Points, describe
 from fleetsearch.samplers.proposals import Proposals, round_start
-from fleetsearch.samplers.sides import Sizes
-from fleetsearch.samplers.spaces import Candidates
+from fleetsearch.samplers.shape_arrays import ShapeArray, among, keys
 from fleetsearch.samplers.standing_sample import StandingSample
 
 # A round's pool: the survey's most hopeful shapes, neighbours of the leaders, and random ones.
-HOPEFUL, NEIGHBOURS, RANDOM = 1280, 384, 192
+PROMISING, NEIGHBOURS, RANDOM = 1280, 384, 192
 LEADERS = 8
 LOTTERY = 0.015  # in log rate: how far luck moves a shape up or down the survey's ranking
 
 
 class Search:
-    def __init__(self, space: Candidates, facts: Facts, history: TrialHistory, seed: int) -> None:
-        self._space, self._facts, self._history, self._seed = space, facts, history, seed
+    def __init__(
+        self, candidates: Candidates, facts: Facts, history: TrialHistory, seed: int
+    ) -> None:
+        self._candidates, self._space = candidates, candidates.space
+        self._facts, self._history, self._seed = facts, history, seed
         self._inside = np.empty(0, dtype=bool)
         self._survey: StandingSample | None = None
         self._round: Proposals | None = None
@@ -57,16 +60,16 @@ class Search:
             self._inside = np.append(self._inside, self._space.contains(fresh))
         return self._inside
 
-    def _untried(self, taken: NDArray[np.uint64]) -> Sizes:
+    def _untried(self, taken: NDArray[np.uint64]) -> ShapeArray:
         """Some shapes that are not taken; none only if there are none."""
         ordered = np.sort(taken)
-        for batch in self._space.walk():
+        for batch in self._space.batches():
             left = batch[~among(keys(batch), ordered)]
             if len(left):
                 return left[:RANDOM]
         return np.empty((0, 3), dtype=np.int64)
 
-    def _repeat(self, pool: Sizes, mean: NDArray[np.float64]) -> Sizes:
+    def _repeat(self, pool: ShapeArray, mean: NDArray[np.float64]) -> ShapeArray:
         """Once everything is tried, measure the best shapes again in turn."""
         failed = keys(self._history.shapes[np.isinf(self._history.outcomes)])
         works = ~np.isin(keys(pool), failed)
@@ -79,26 +82,28 @@ class Search:
         inside = self._rows_inside()
         belief = form_belief(self._facts, shapes, outcomes, inside, rng)
         leaders = shapes[belief.rows[inside[belief.rows]][:LEADERS]]
-        others = [self._space.scatter(rng, RANDOM)]
+        others = [self._candidates.scatter(rng, RANDOM)]
         if len(leaders):
-            others += [leaders, self._space.around(leaders, rng, NEIGHBOURS)]
-        pool = self._hopeful(belief, start, rng)
+            others += [leaders, self._candidates.around(leaders, rng, NEIGHBOURS)]
+        pool = self._promising(belief, start, rng)
         if len(pool) < RANDOM:  # the survey is used up, or next to nothing fits the memory
-            others += [self._untried(keys(shapes)), next(self._space.walk())[:1]]
+            others += [self._untried(keys(shapes)), next(self._space.batches())[:1]]
         pool += describe(np.concatenate(others), belief.facts)
         distinct = np.unique(keys(pool.shapes), return_index=True)[1]
         return Proposals(self._history, start, belief, pool[distinct], rng)
 
-    def _hopeful(self, belief: Belief, start: int, rng: np.random.Generator) -> Points:
+    def _promising(self, belief: Belief, start: int, rng: np.random.Generator) -> Points:
         if self._survey is None or self._survey.facts != belief.facts:
-            self._survey = StandingSample(self._space, belief.facts, self._seed)
+            self._survey = StandingSample(self._candidates, belief.facts, self._seed)
         points = self._survey.points
         shapes, outcomes = self._history.shapes[:start], self._history.outcomes[:start]
-        hopes = self._survey.hopes(belief.fit)
-        score = hopes / LOTTERY + rng.gumbel(size=len(points)) - points.log_trial_s(hopes)
+        upper_bounds = self._survey.upper_bounds(belief.fit)
+        score = (
+            upper_bounds / LOTTERY + rng.gumbel(size=len(points)) - points.log_trial_s(upper_bounds)
+        )
         if np.isinf(outcomes).any():
             hazard, finished = Hazard(points.shapes), ~np.isnan(outcomes)
             hazard.learn(shapes[finished], outcomes[finished])
             score -= 2 * hazard.penalty()
         untried = np.flatnonzero(~among(keys(points.shapes), np.sort(keys(shapes))))
-        return points[untried[np.argsort(-score[untried])[:HOPEFUL]]]
+        return points[untried[np.argsort(-score[untried])[:PROMISING]]]

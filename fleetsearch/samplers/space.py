@@ -1,112 +1,157 @@
-"""The shapes that a search may try on one device."""
+"""The shapes that a search may try. Every sampler draws from one of these."""
 
+import itertools
 import math
-from bisect import bisect_left
 from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from fleetsearch.hardware.memory import fits
 from fleetsearch.records.device import Device
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.shape import Shape
-from fleetsearch.records.sizes import Axis, as_axis
+from fleetsearch.records.sizes import Sizes, ascending
+from fleetsearch.samplers.axis import Axis
+from fleetsearch.samplers.shape_arrays import ShapeArray, among, keys
 
-DEFAULT_AXIS = range(16, 20480 + 1, 16)
-DEFAULT_CPU_AXIS = range(16, 1024 + 1, 16)
+DEFAULT_SIZES = range(16, 20480 + 1, 16)
+DEFAULT_CPU_SIZES = range(16, 1024 + 1, 16)
+BATCH = 4096  # shapes that a walk looks at in one go
+DRAWS = 30  # tries to find a random shape that is free
 
 
 class Space:
-    """Three axes, less what the device cannot hold or align; or some of a table's `rows`."""
+    """Every combination of three axes' sizes that fits a device's memory."""
 
-    def __init__(
-        self, axes: Sequence[Axis | None], device: Device, rows: np.ndarray | None = None
-    ) -> None:
-        self.device = device
-        self.rows = None if rows is None else rows_within(rows, axes)
-        if self.rows is None:
-            default = DEFAULT_CPU_AXIS if device.kind == "cpu" else DEFAULT_AXIS
-            named = zip("mnk", axes, device.alignment, strict=True)
-            self.axes = [_aligned(name, axis or default, by, device) for name, axis, by in named]
-        else:
-            self.axes = [as_axis(column.tolist()) for column in self.rows.T]
-        smallest = self.at((0, 0, 0))
-        if not self.fits(smallest):
-            raise InputError(f"even {smallest} does not fit in the memory of {device.model}")
+    rows: ShapeArray | None = None  # its shapes, if it is a list of them
+
+    def __init__(self, axes: Sequence[Axis], dtype: str, memory_bytes: int | None) -> None:
+        self.axes, self._dtype, self._memory_bytes = tuple(axes), dtype, memory_bytes
 
     @property
     def size(self) -> int:
         """How many shapes there are, counting those that do not fit."""
-        return math.prod(map(len, self.axes)) if self.rows is None else len(self.rows)
+        return math.prod(map(len, self.axes))
 
-    def fits(self, shape: Shape) -> bool:
-        return bool(fits(shape, self.device.dtype, self.device.memory_bytes))
+    def fits(self, shapes: ArrayLike) -> NDArray[np.bool_]:
+        return fits(shapes, self._dtype, self._memory_bytes)
+
+    def contains(self, shapes: ShapeArray) -> NDArray[np.bool_]:
+        return (self.floor(shapes) == shapes).all(axis=1) & self.fits(shapes)
 
     def __contains__(self, shape: Shape) -> bool:
-        return self.at(self.indices(shape)) == shape and self.fits(shape)
+        return bool(self.contains(np.array([shape]))[0])
+
+    def floor(self, shapes: ShapeArray) -> ShapeArray:
+        """The shapes with each side rounded down to its axis, or up to the axis's first size."""
+        sides = zip(self.axes, shapes.T, strict=True)
+        return np.column_stack([axis.floor(side) for axis, side in sides])
 
     def indices(self, shape: Shape) -> list[int]:
-        """Where the shape lies on each axis, rounded up."""
-        pairs = zip(self.axes, shape, strict=True)
-        return [min(bisect_left(axis, side), len(axis) - 1) for axis, side in pairs]
+        """Where the shape lies on each axis, rounded as by `floor`."""
+        sides = zip(self.axes, shape, strict=True)
+        return [int(np.clip(axis.index(side), 0, len(axis) - 1)) for axis, side in sides]
 
     def at(self, indices: Sequence[int]) -> Shape:
-        """The shape at these places on the axes; in a table, the nearest row."""
-        if self.rows is None:
-            return Shape(*(axis[i] for axis, i in zip(self.axes, indices, strict=True)))
-        row = self._tree.query(np.asarray(indices) / list(map(len, self.axes)))[1]
-        return Shape(*self.rows[row].tolist())
+        """The shape at these places on the axes."""
+        return Shape(*(axis.sizes[i] for axis, i in zip(self.axes, indices, strict=True)))
 
-    @cached_property
-    def _tree(self) -> Any:
-        from scipy.spatial import KDTree
+    @property
+    def smallest(self) -> Shape:
+        return self.at((0, 0, 0))
 
-        assert self.rows is not None
-        pairs = zip(self.axes, self.rows.T, strict=True)
-        return KDTree(np.column_stack([np.searchsorted(a, c) / len(a) for a, c in pairs]))
+    def batches(self) -> Iterator[ShapeArray]:
+        """Every shape, in order, some at a time."""
+        ms, ns, ks = (axis.sizes for axis in self.axes)
+        for m in itertools.takewhile(lambda m: self.fits([m, ns[0], ks[0]]), ms):
+            for n in ns:
+                if not self.fits([m, n, ks[0]]):
+                    break
+                yield from self._depths(m, n)
+
+    def _depths(self, m: int, n: int) -> Iterator[ShapeArray]:
+        ks = self.axes[2].sizes
+        for start in range(0, len(ks), BATCH):
+            shapes = np.column_stack(np.broadcast_arrays(m, n, ks[start : start + BATCH]))
+            if not len(shapes := shapes[self.fits(shapes)]):
+                return
+            yield shapes
 
     def walk(self) -> Iterator[Shape]:
-        """Every shape that fits, in order."""
-        if self.rows is not None:
-            yield from (Shape(*row.tolist()) for row in self.rows)
-            return
-        ms, ns, ks = self.axes
-        for m in ms:
-            if not self.fits(Shape(m, ns[0], ks[0])):
-                return
-            for n in ns:
-                count = bisect_left(ks, True, key=lambda k: not self.fits(Shape(m, n, k)))
-                if not count:
-                    break
-                yield from (Shape(m, n, k) for k in ks[:count])
+        """Every shape, in order."""
+        return (Shape(*row) for batch in self.batches() for row in batch.tolist())
 
     def draw(self, rng: np.random.Generator, taken: Container[Shape]) -> Shape | None:
-        """A random shape that fits and is not taken, if a few tries find one."""
-        for _ in range(30):
+        """A random shape that is not taken, if a few tries find one."""
+        for _ in range(DRAWS):
             shape = self.at([int(rng.integers(len(axis))) for axis in self.axes])
             if shape not in taken and self.fits(shape):
                 return shape
         return None
 
 
-def rows_within(rows: np.ndarray, axes: Sequence[Axis | None]) -> np.ndarray:
-    for column, axis in enumerate(axes):
-        if axis is not None:
-            kept = [size for size in np.unique(rows[:, column]).tolist() if size in axis]
-            rows = rows[np.isin(rows[:, column], kept)]
+class ListedSpace(Space):
+    """Only the listed shapes, such as a table's rows. They are distinct, and they all fit."""
+
+    rows: ShapeArray
+
+    def __init__(self, rows: ShapeArray, dtype: str) -> None:
+        super().__init__(
+            [Axis(ascending(np.unique(side).tolist())) for side in rows.T], dtype, None
+        )
+        self.rows, self._keys = rows, np.sort(keys(rows))
+
+    @property
+    def size(self) -> int:
+        return len(self.rows)
+
+    def contains(self, shapes: ShapeArray) -> NDArray[np.bool_]:
+        return among(keys(shapes), self._keys)
+
+    def at(self, indices: Sequence[int]) -> Shape:
+        """The listed shape that is nearest to these places on the axes."""
+        _, row = self._tree.query(np.asarray(indices) / list(map(len, self.axes)))
+        return Shape(*self.rows[row].tolist())
+
+    @cached_property
+    def _tree(self) -> Any:
+        from scipy.spatial import KDTree  # slow to import, and the guided sampler does without it
+
+        sides = zip(self.axes, self.rows.T, strict=True)
+        return KDTree(np.column_stack([axis.index(side) / len(axis) for axis, side in sides]))
+
+    def batches(self) -> Iterator[ShapeArray]:
+        return (self.rows[start : start + BATCH] for start in range(0, len(self.rows), BATCH))
+
+
+def search_space(
+    given: Sequence[Sizes | None], device: Device, rows: ShapeArray | None = None
+) -> Space:
+    """The space for the user's sizes, or the default ones, on this device or in a table's rows."""
+    if rows is not None:
+        return ListedSpace(rows_within(rows, given), device.dtype)
+    default = DEFAULT_CPU_SIZES if device.kind == "cpu" else DEFAULT_SIZES
+    axes = []
+    for name, sizes, unit in zip("mnk", given, device.alignment, strict=True):
+        if not (aligned := Axis(sizes or default).multiples(unit)):
+            raise InputError(
+                f"--{name}: {device.dtype} needs multiples of {unit}, and there is none"
+            )
+        axes.append(aligned)
+    space = Space(axes, device.dtype, device.memory_bytes)
+    if not space.fits(space.smallest):
+        raise InputError(f"even {space.smallest} does not fit in the memory of {device.model}")
+    return space
+
+
+def rows_within(rows: ShapeArray, given: Sequence[Sizes | None]) -> ShapeArray:
+    """The table's rows whose sides are among the user's sizes."""
+    for side, sizes in enumerate(given):
+        if sizes is not None:
+            rows = rows[Axis(sizes).holds(rows[:, side])]
     if not len(rows):
         raise InputError("the table has no row within --m, --n and --k")
     return rows
-
-
-def _aligned(name: str, axis: Axis, by: int, device: Device) -> Axis:
-    if isinstance(axis, range):
-        first = next((size for size in axis[:by] if size % by == 0), axis.stop)
-        kept: Axis = range(first, axis.stop, math.lcm(axis.step, by))
-    else:
-        kept = tuple(size for size in axis if size % by == 0)
-    if not kept:
-        raise InputError(f"--{name}: {device.dtype} needs multiples of {by}, and there is none")
-    return kept

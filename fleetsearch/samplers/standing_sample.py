@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from fleetsearch.samplers.candidates import Candidates
 from fleetsearch.samplers.effects import Floats
 from fleetsearch.samplers.facts import Facts
 from fleetsearch.samplers.posterior import Fit
 from fleetsearch.samplers.prior import describe, shortlist
-from fleetsearch.samplers.spaces import Candidates
 
 SIZE = 12_288
 OPTIMISM = 1.5  # standard deviations
@@ -14,12 +14,12 @@ SMOOTH_ERROR_SD = 0.04  # stands for the part of the model that is not linear
 
 
 class StandingSample:
-    def __init__(self, space: Candidates, facts: Facts, seed: int) -> None:
+    def __init__(self, candidates: Candidates, facts: Facts, seed: int) -> None:
         rng = np.random.default_rng(seed)
         self.facts = facts
-        self.points = describe(shortlist(space.survey(facts, rng), facts, rng, SIZE), facts)
+        self.points = describe(shortlist(candidates.survey(facts, rng), facts, rng, SIZE), facts)
 
-    def hopes(self, fit: Fit) -> Floats:
+    def upper_bounds(self, fit: Fit) -> Floats:
         """An optimistic log rate for each shape, from the linear part of the model alone."""
         if not len(fit.seen):
             return self.points.mean

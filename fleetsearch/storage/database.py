@@ -1,36 +1,49 @@
-"""Opening an Optuna database: its URL, its errors, and the lock on a live study."""
+"""Opening an Optuna database, and running transactions that outlast a restart of its server."""
 
-import hashlib
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import sqlalchemy as sql
-from filelock import FileLock, Timeout
 
 from fleetsearch.records.errors import InputError
+from fleetsearch.storage.locks import SCHEMA, AdvisoryLocks, FileLocks
+from fleetsearch.storage.migrations import copy_old_faults
 
 EXAMPLES = "sqlite:///FILE or postgresql://USER@HOST/DATABASE"
 SECRET_OPTIONS = ("password", "sslpassword")
 BUSY_TIMEOUT_S = 120  # SQLite's writer waits for the dashboard's reads
+CONNECT_S = 10
+OUTAGE_S, RETRY_S = 300.0, 0.5  # how long a server that has gone away is waited for, and how
+# PostgreSQL's SQLSTATE classes for a broken connection, and for a server that stops or starts.
+_OUTAGE_STATES = ("08", "57P")
+
+T = TypeVar("T")
+Note = Callable[[str], None]  # tells the user something
 
 
 class Database:
-    """With `write`, the database is created if need be, and proved writable."""
+    """A connection to one SQLite or PostgreSQL database.
 
-    def __init__(self, url: str, *, write: bool) -> None:
+    With `write`, the database is created if need be, and proved writable.
+    """
+
+    def __init__(self, url: str, *, write: bool, note: Note = lambda _: None) -> None:
+        self._note = note
         self._url = _parse(url)
         self.shown = shown_url(url)
         self.sqlite = self._url.get_backend_name() == "sqlite"
         if self.sqlite and not write and not Path(self._url.database or "").is_file():
             raise InputError(f"there is no database at {self.shown}")
-        if self.sqlite:
-            _check_locks(Path(os.path.realpath(self._url.database or "")).parent)
-        arguments = {"timeout": BUSY_TIMEOUT_S} if self.sqlite else {"connect_timeout": 10}
+        file_locks = (
+            FileLocks(Path(os.path.realpath(self._url.database or ""))) if self.sqlite else None
+        )
+        arguments = {"timeout": BUSY_TIMEOUT_S} if self.sqlite else {"connect_timeout": CONNECT_S}
         try:
             self.engine = sql.create_engine(self._url, connect_args=arguments, pool_pre_ping=True)
+            self.locks = file_locks or AdvisoryLocks(self.engine)
             self.tables = self._reflect()
             if write:
                 self._prepare(arguments)
@@ -48,13 +61,15 @@ class Database:
     def _prepare(self, arguments: dict[str, int]) -> None:
         from optuna.storages import RDBStorage
 
-        with self.lock(None):  # two first runs would both create the tables
+        with self.locks.hold(SCHEMA):  # two first runs would both create the tables
             self.tables = self._reflect()
             _refuse_foreign(self.tables)
             url = self._url.render_as_string(hide_password=False)
             escaped = url.replace("{", "{{").replace("}", "}}")  # Optuna formats it
             RDBStorage(escaped, {"connect_args": arguments}).engine.dispose()
-        self.tables = self.tables if "alembic_version" in self.tables else self._reflect()
+            self.tables = self.tables if "alembic_version" in self.tables else self._reflect()
+            with self.engine.begin() as connection:
+                copy_old_faults(self.tables, connection)
         version = self.tables["version_info"]
         with self.engine.begin() as connection:
             # SQLite skips a write that changes nothing, and would not notice a read-only folder.
@@ -71,32 +86,30 @@ class Database:
             text = text.replace(str(secret), "***") if secret else text
         return text
 
-    @contextmanager
-    def lock(self, name: str | None) -> Iterator[None]:
-        """Hold a study's name, or with None wait for the schema. A killed holder lets go."""
-        digest = hashlib.sha256(repr(name).encode()).digest()[:8]
-        refusal = InputError(f"the study {name!r} is being run by another process")
-        if self.sqlite:
-            path = Path(f"{os.path.realpath(self._url.database or '')}.{digest.hex()}.lock")
-            if not path.parent.is_dir():
-                raise InputError(f"there is no folder {path.parent}")
+    def transact(self, action: Callable[[sql.Connection], T]) -> T:
+        """Call `action` in one transaction, and again if the server goes away and comes back.
+
+        The action must bear repeating: a commit may have gone through although its answer was lost.
+        """
+        tries_left = tries = round(OUTAGE_S / RETRY_S)
+        while True:
             try:
-                held = FileLock(path, timeout=-1 if name is None else 0).acquire()
-            except Timeout:
-                raise refusal from None
-            with held:
-                try:
-                    yield
-                finally:
-                    path.unlink(missing_ok=True)
-            return
-        key = sql.literal(int.from_bytes(digest, signed=True), sql.BigInteger)
-        with self.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-            connection.detach()  # so that closing it ends the session, and with it the lock
-            take = sql.func.pg_advisory_lock if name is None else sql.func.pg_try_advisory_lock
-            if connection.scalar(sql.select(take(key))) is False:
-                raise refusal
-            yield
+                self.locks.renew()
+                with self.engine.begin() as connection:
+                    return action(connection)
+            except sql.exc.DBAPIError as error:
+                if not (tries_left and self._is_outage(error)):
+                    raise
+            if tries_left == tries:
+                self._note(f"{self.shown} does not answer: waiting up to {OUTAGE_S:.0f} s for it")
+            tries_left -= 1
+            time.sleep(RETRY_S)
+
+    def _is_outage(self, error: sql.exc.DBAPIError) -> bool:
+        if self.sqlite or not isinstance(error, sql.exc.OperationalError):
+            return error.connection_invalidated
+        state = getattr(error.orig, "sqlstate", None)
+        return state is None or state.startswith(_OUTAGE_STATES)
 
 
 def _refuse_foreign(tables: dict[str, sql.Table]) -> None:
@@ -110,22 +123,6 @@ def _refuse_foreign(tables: dict[str, sql.Table]) -> None:
             f"it belongs to another program or an older Optuna (it has the table {others[0]!r}): "
             "name another database with --storage"
         )
-
-
-def _check_locks(folder: Path) -> None:
-    """Without them SQLite waits for minutes, and then says only that the database is locked."""
-    with suppress(ImportError, OSError), tempfile.TemporaryFile(dir=folder) as probe:
-        import fcntl
-
-        for lock in fcntl.lockf, fcntl.flock:  # SQLite's kind, and that of a study's lock
-            try:
-                lock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                lock(probe, fcntl.LOCK_UN)
-            except OSError as error:
-                raise InputError(
-                    f"the file system of {folder} has no locks ({error.strerror}), which SQLite "
-                    "needs: use --storage with a file on a local disk, or with PostgreSQL"
-                ) from None
 
 
 def shown_url(url: str) -> str:

@@ -5,25 +5,35 @@ writing in writer.py go to the same tables in bulk.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, TypeVar
 
 import msgspec
 import sqlalchemy as sql
 
 from fleetsearch.records.audit import Audit
-from fleetsearch.records.errors import InputError, RunError
+from fleetsearch.records.errors import InputError, NewerFormatError, RunError
 from fleetsearch.records.json_text import to_json
 from fleetsearch.records.roofline import Roofline
 from fleetsearch.records.study import FORMAT, Card, Headline, Incident, Study, StudyInfo, Trial
-from fleetsearch.storage.database import Database
+from fleetsearch.storage.database import Database, Note
 from fleetsearch.storage.migrations import decode
-from fleetsearch.storage.names import DEFAULT_STORAGE, check_study_name
-from fleetsearch.storage.writer import FAULT_KEY, INFO_KEY, TRIAL_KEY, Writer
+from fleetsearch.storage.names import (
+    DEFAULT_STORAGE,
+    FAULT_KEY,
+    INFO_KEY,
+    TRIAL_KEY,
+    check_study_name,
+)
+from fleetsearch.storage.writer import Writer
 
 _SECTIONS = {"audit": Audit, "roofline": Roofline}
+MOST_NAME_TRIES = 1000
+
+T = TypeVar("T")
 
 
 def load_study(study: str | None = None, storage: str = DEFAULT_STORAGE) -> Study:
@@ -48,16 +58,26 @@ def _reading(name: str) -> Iterator[None]:
 
 def _info(name: str, text: str) -> StudyInfo:
     if (version := msgspec.json.decode(text)["format"]) > FORMAT:
-        raise InputError(f"the study {name!r} has format {version}: upgrade fleetsearch")
+        raise NewerFormatError(f"the study {name!r}", version)
     info: StudyInfo = decode(text, StudyInfo)
     return info
 
 
-class Storage:
-    """A context manager. Leaving it finishes the writes and frees the studies' names."""
+def _created(text: str) -> float | None:
+    """When a study was begun, unless its info is damaged."""
+    with suppress(msgspec.MsgspecError, TypeError, KeyError, ValueError):
+        return float(msgspec.json.decode(text)["created"])
+    return None
 
-    def __init__(self, url: str, *, write: bool = True) -> None:
-        self.database = Database(url, write=write)
+
+class Storage:
+    """The studies in one database.
+
+    It is a context manager: leaving it finishes the writes, and frees the studies' names.
+    """
+
+    def __init__(self, url: str, *, write: bool = True, note: Note = lambda _: None) -> None:
+        self.database = Database(url, write=write, note=note)
         self.shown, self._tables = self.database.shown, self.database.tables
         self._held: set[str] = set()
         self._stack = ExitStack()
@@ -69,20 +89,24 @@ class Storage:
     def __exit__(self, *error: Any) -> None:
         self._stack.__exit__(*error)
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sql.Connection]:
+    def _transact(self, action: Callable[[sql.Connection], T]) -> T:
         try:
-            with self.database.engine.begin() as connection:
-                yield connection
+            return self.database.transact(action)
         except sql.exc.SQLAlchemyError as error:
             raise RunError(f"cannot use {self.shown}: {self.database.explain(error)}") from None
 
+    def _rows(self, query: sql.Select) -> Sequence[Any]:
+        return self._transact(lambda connection: connection.execute(query).all())
+
     def _info_texts(self) -> dict[str, str]:
+        """Each study's info by name, oldest first. A renamed one has a new id, yet is no newer."""
         studies, notes = self._tables["studies"], self._tables["study_user_attributes"]
         query = sql.select(studies.c.study_name, notes.c.value_json).join(notes)
-        query = query.where(notes.c.key == INFO_KEY).order_by(studies.c.study_id)
-        with self._transaction() as connection:
-            return dict(connection.execute(query).all())
+        texts = dict(self._rows(query.where(notes.c.key == INFO_KEY).order_by(studies.c.study_id)))
+        created, latest = {}, 0.0
+        for name, text in texts.items():
+            created[name] = latest = _created(text) or latest
+        return {name: texts[name] for name in sorted(texts, key=created.__getitem__)}
 
     def names(self) -> list[str]:
         """This program's studies, oldest first."""
@@ -97,10 +121,8 @@ class Storage:
         return found
 
     def _id(self, name: str) -> int | None:
-        studies = self._tables["studies"]
-        with self._transaction() as connection:
-            query = sql.select(studies.c.study_id).where(studies.c.study_name == name)
-            return connection.scalar(query)
+        query = sql.select(self._tables["studies"].c.study_id).filter_by(study_name=name)
+        return self._transact(lambda connection: connection.scalar(query))
 
     def has(self, name: str) -> bool:
         return self._id(name) is not None
@@ -109,13 +131,14 @@ class Storage:
         """Keep other processes from this study, or refuse if one has it."""
         check_study_name(name)
         if name not in self._held:
-            self._stack.enter_context(self.database.lock(name))
+            self._transact(lambda _: None)  # waits for a server that is restarting
+            self._stack.enter_context(self.database.locks.hold(name))
             self._held.add(name)
 
     def new_name(self, prefix: str) -> str:
         """Hold and return a name that no study has."""
         stem = f"{prefix}-{time.strftime('%Y%m%d-%H%M%S')}"
-        for name in (stem, *(f"{stem}-{n}" for n in range(2, 1000))):
+        for name in (stem, *(f"{stem}-{n}" for n in range(2, MOST_NAME_TRIES))):
             try:
                 self.hold(name)
             except InputError:
@@ -127,59 +150,68 @@ class Storage:
     def load(self, name: str) -> Study | None:
         if (study_id := self._id(name)) is None:
             return None
-        trials, records = self._tables["trials"], self._tables["trial_system_attributes"]
-        query = sql.select(records.c.value_json).join(trials).order_by(trials.c.number)
-        query = query.where(trials.c.study_id == study_id, records.c.key == TRIAL_KEY)
-        with self._transaction() as connection:
-            notes, system = (
-                dict(
-                    connection.execute(
-                        sql.select(t.c.key, t.c.value_json).filter_by(study_id=study_id)
-                    ).all()
-                )
-                for t in (self._tables[f"study_{kind}_attributes"] for kind in ("user", "system"))
-            )
-            trial_texts = list(connection.scalars(query))
+        notes, system, trial_texts = self._transact(partial(self._texts, study_id))
         if INFO_KEY not in notes:
             raise InputError(f"the study {name!r} was not made by fleetsearch")
+        faults = {key: text for key, text in (notes | system).items() if key.startswith(FAULT_KEY)}
         with _reading(name):
             info, sections = _info(name, notes[INFO_KEY]), decode(notes.get("sections", "{}"), dict)
             if info.kind in sections:
                 msgspec.convert(sections[info.kind], _SECTIONS[info.kind])
+                sections[info.kind]["study"] = name  # it may have been renamed
             return Study(
                 name,
                 info,
                 decode(f"[{','.join(trial_texts)}]", list[Trial]),
                 decode(notes.get("cards", "{}"), dict[str, Card]),
-                [decode(system[key], Incident) for key in sorted(system) if FAULT_KEY in key],
+                [decode(faults[key], Incident) for key in sorted(faults)],
                 decode(notes.get("headline", "null"), Headline | None),
                 sections,
                 decode(notes.get("stop_reason", '""'), str),
             )
 
+    def _texts(
+        self, study_id: int, connection: sql.Connection
+    ) -> tuple[dict[str, str], dict[str, str], list[str]]:
+        """A study's user attributes, its system attributes and its trials in order, as JSON."""
+
+        def attributes(table: sql.Table) -> dict[str, str]:
+            query = sql.select(table.c.key, table.c.value_json).filter_by(study_id=study_id)
+            return dict(connection.execute(query).all())
+
+        trials, records = self._tables["trials"], self._tables["trial_system_attributes"]
+        query = sql.select(records.c.value_json).join(trials).order_by(trials.c.number)
+        query = query.where(trials.c.study_id == study_id, records.c.key == TRIAL_KEY)
+        return (
+            attributes(self._tables["study_user_attributes"]),
+            attributes(self._tables["study_system_attributes"]),
+            list(connection.scalars(query)),
+        )
+
     def create(self, name: str, info: StudyInfo) -> Study:
         self.hold(name)
-        if self._id(name) is not None:
+        if self.has(name):
             raise InputError(f"there is a study {name!r} already")
-        info = replace(info, created=time.time())
+        study = Study(name, replace(info, created=time.time()))
+        self._transact(partial(self._insert, study))
+        return study
+
+    def _insert(self, study: Study, connection: sql.Connection) -> None:
         studies = self._tables["studies"]
-        with self._transaction() as connection:
-            made = connection.execute(studies.insert().values(study_name=name))
-            study_id = made.inserted_primary_key[0]  # type: ignore[index]
-            for table, values in (
-                ("study_directions", {"direction": "MAXIMIZE", "objective": 0}),
-                ("study_user_attributes", {"key": INFO_KEY, "value_json": to_json(info)}),
-            ):
-                connection.execute(self._tables[table].insert().values(study_id=study_id, **values))
-        return Study(name, info)
+        if connection.scalar(sql.select(studies.c.study_id).filter_by(study_name=study.name)):
+            return  # an earlier try was committed
+        made = connection.execute(studies.insert().values(study_name=study.name))
+        study_id = made.inserted_primary_key[0]  # type: ignore[index]
+        for table, values in (
+            ("study_directions", {"direction": "MAXIMIZE", "objective": 0}),
+            ("study_user_attributes", {"key": INFO_KEY, "value_json": to_json(study.info)}),
+        ):
+            connection.execute(self._tables[table].insert().values(study_id=study_id, **values))
 
     def writer(self, study: Study) -> Writer:
         self.hold(study.name)
-        study_id, trials = self._id(study.name), self._tables["trials"]
+        study_id = self._id(study.name)
         assert study_id is not None
-        query = sql.select(trials.c.number, trials.c.trial_id).filter_by(study_id=study_id)
-        with self._transaction() as connection:
-            trial_ids = dict(connection.execute(query).all())
-        writer = Writer(self.database, study, study_id, trial_ids)
+        writer = Writer(self.database, study, study_id)
         self._stack.callback(writer.close)
         return writer

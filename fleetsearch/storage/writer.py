@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from copy import copy
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sql
@@ -13,28 +14,29 @@ import sqlalchemy as sql
 from fleetsearch.records.errors import RunError
 from fleetsearch.records.json_text import to_json
 from fleetsearch.records.results import Measurement
-from fleetsearch.records.sizes import Axis
+from fleetsearch.records.sizes import Sizes
 from fleetsearch.records.study import Incident, Study, Trial, unit
 from fleetsearch.storage.database import Database
+from fleetsearch.storage.names import FAULT_KEY, INFO_KEY, TRIAL_KEY
 
-INFO_KEY = "fleetsearch"
-TRIAL_KEY = "fleetsearch:trial"
-FAULT_KEY = "fleetsearch:fault:"
 METRIC_KEY = "study:metric_names"  # Optuna's own, for what the dashboard calls the value
 PAUSE_S = 0.05  # between transactions, so that changes gather
 
-Row = dict[str, Any]
+SqlRow = dict[str, Any]
 
 
 class Writer:
-    """Change the Study, then call the `save_` method for what changed. None of them waits."""
+    """The writer of one study.
 
-    def __init__(
-        self, database: Database, study: Study, study_id: int, trial_ids: dict[int, int]
-    ) -> None:
+    Change the Study, then call the `save` method for what changed. None of them waits.
+    """
+
+    def __init__(self, database: Database, study: Study, study_id: int) -> None:
         self._database, self._tables, self._study = database, database.tables, study
-        self._study_id, self._trial_ids = study_id, trial_ids
-        self.next_number = max(trial_ids, default=-1) + 1
+        self._study_id = study_id
+        self._trial_ids = database.transact(partial(_trial_ids, self._tables, study_id))
+        self._half_written = False  # a transaction has begun, and is not known to have ended
+        self.next_number = max(self._trial_ids, default=-1) + 1
         # These two count only what the database holds, so what is reported cannot be lost.
         self.stored = len(study.measurements)
         self.best: Measurement | None = max(study.measurements, key=_rate, default=None)
@@ -49,7 +51,7 @@ class Writer:
         self._thread.start()
         self._note("system", METRIC_KEY, [unit(study.info.dtype)])
 
-    def set_axes(self, axes: Sequence[Axis]) -> None:
+    def set_axes(self, axes: Sequence[Sizes]) -> None:
         """The ranges stored with new trials, for the dashboard's plots."""
         from optuna.distributions import IntDistribution, distribution_to_json
 
@@ -68,7 +70,7 @@ class Writer:
         if incident not in self._incident_numbers:
             self._incident_numbers[incident] = len(self._study.incidents)
             self._study.incidents.append(incident)
-        self._note("system", f"{FAULT_KEY}{self._incident_numbers[incident]:09}", incident)
+        self._note("user", f"{FAULT_KEY}{self._incident_numbers[incident]:09}", incident)
 
     def save(self, *fields: str) -> None:
         """Any of info, cards, headline, sections and stop_reason."""
@@ -102,10 +104,8 @@ class Writer:
                 trials, notes, last = list(self._trials.values()), self._notes, self._closing
                 self._trials, self._notes = {}, {}
             try:
-                with self._database.engine.begin() as connection:
-                    self._write_notes(connection, notes)
-                    self._start_trials(connection, trials)
-                    self._write_trials(connection, trials)
+                self._database.transact(partial(self._write, notes, trials))
+                self._half_written = False
             except Exception as error:
                 self._error = self._database.explain(error)
                 return
@@ -116,7 +116,28 @@ class Writer:
                 return
             time.sleep(PAUSE_S)
 
-    def _insert(self, connection: sql.Connection, table: str, rows: list[Row]) -> None:
+    def _write(
+        self, notes: dict[tuple[str, str], str], trials: list[Trial], connection: sql.Connection
+    ) -> None:
+        studies = self._tables["studies"]
+        name = sql.select(studies.c.study_name).filter_by(study_id=self._study_id)
+        if connection.scalar(name) != self._study.name:
+            raise RunError("the study was renamed or deleted while it ran")
+        if self._half_written:
+            self._undo(connection, trials)
+        self._half_written = True
+        self._write_notes(connection, notes)
+        self._start_trials(connection, trials)
+        self._write_trials(connection, trials)
+
+    def _undo(self, connection: sql.Connection, trials: list[Trial]) -> None:
+        """Make it safe to repeat a transaction that may or may not have been committed."""
+        self._trial_ids = _trial_ids(self._tables, self._study_id, connection)
+        ids = [self._trial_ids[trial.number] for trial in trials if trial.number in self._trial_ids]
+        for table in self._tables["trial_values"], self._tables["trial_user_attributes"]:
+            connection.execute(table.delete().where(table.c.trial_id.in_(ids)))
+
+    def _insert(self, connection: sql.Connection, table: str, rows: list[SqlRow]) -> None:
         if rows:
             connection.execute(self._tables[table].insert(), rows)
 
@@ -186,6 +207,15 @@ class Writer:
                 "measured_on": self._study.info.label,
             }
         return labels
+
+
+def _trial_ids(
+    tables: dict[str, sql.Table], study_id: int, connection: sql.Connection
+) -> dict[int, int]:
+    """The database's ids of a study's trials, by their numbers."""
+    trials = tables["trials"]
+    query = sql.select(trials.c.number, trials.c.trial_id).filter_by(study_id=study_id)
+    return dict(connection.execute(query).all())
 
 
 def _rate(measurement: Measurement) -> float:

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.shape import Shape
-from fleetsearch.records.sizes import Sizes, parse_axis
+from fleetsearch.records.sizes import SizesOption, parse_sizes
 from fleetsearch.tables.products import Listed, ProductList
 
 Shapes = str | Path | Iterable[Sequence[int]]
 
 
 def wanted_products(
-    sides: dict[str, Sizes | None], shapes: Shapes | None, most: int
+    sides: dict[str, SizesOption | None], shapes: Shapes | None, most: int
 ) -> ProductList:
-    given = [parse_axis(name, sizes) for name, sizes in sides.items() if sizes is not None]
+    given = [parse_sizes(name, sizes) for name, sizes in sides.items() if sizes is not None]
     if len(given) != (3 if shapes is None else 0):
         raise InputError("give either all of --m, --n and --k, or --shapes FILE")
     if shapes is None:
@@ -34,7 +34,7 @@ def wanted_products(
 
 
 def _shape(sizes: Sequence[int]) -> Shape:
-    return Shape(*(parse_axis(name, [size])[0] for name, size in zip("mnk", sizes, strict=True)))
+    return Shape(*(parse_sizes(name, [size])[0] for name, size in zip("mnk", sizes, strict=True)))
 
 
 def check_count(count: int, most: int) -> None:

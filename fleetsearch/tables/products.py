@@ -65,7 +65,7 @@ class ProductList:
         return known_dtype(name)
 
 
-def sizes_text(shape: Shape, batch: int | None) -> str:
+def product_text(shape: Shape, batch: int | None) -> str:
     return f"{batch} of {shape}" if batch and batch > 1 else str(shape)
 
 

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from fleetsearch.hardware.figures import flags
-from fleetsearch.records.device import Abilities, Device
+from fleetsearch.records.device import Device
+from fleetsearch.records.flags import Flags
 from fleetsearch.records.results import Measurement
 from fleetsearch.records.study import unit
 from fleetsearch.tables.replacing import check_writable, replacing
@@ -22,7 +22,7 @@ MEASUREMENT_COLUMNS = (
     *("m", "n", "k", "seconds", "tflops", "backend", "dtype", "layout", "batch", "unit"),
     *("tflops_low", "tflops_high", "samples", "timing", "model", "device_kind", "card", "host"),
     *("index", "sm_clock_mhz", "nvml_clock_mhz", "power_w", "temperature_c", "kernel", "checked"),
-    *("flags", "versions"),
+    *("flags", "flag_codes", "versions"),
 )
 # Where a spreadsheet would start a formula: in a cell, or after a semicolon or tab, at which some
 # locales split one.
@@ -47,7 +47,7 @@ def measurement_row(
         "tflops_low": low,
         "tflops_high": high,
         "samples": measurement.samples,
-        "timing": timing(measurement, device.can),
+        "timing": device.source.timing(sustained=measurement.sustained),
         "model": device.model,
         "device_kind": device.kind,
         "card": measurement.card,
@@ -59,9 +59,14 @@ def measurement_row(
         "temperature_c": reading.temperature_c,
         "kernel": measurement.kernel,
         "checked": measurement.checked,
-        "flags": "; ".join(flags(measurement, replace(device, dtype=measurement.dtype))),
+        **flag_cells(flags(measurement, device)),
         "versions": versions_text({**(versions or {}), **device.versions}),
     }
+
+
+def flag_cells(found: Flags) -> dict[str, str]:
+    """A row's flags, as texts and as codes."""
+    return {"flags": "; ".join(found.values()), "flag_codes": " ".join(found)}
 
 
 def versions_text(versions: Mapping[str, str]) -> str:
@@ -71,13 +76,6 @@ def versions_text(versions: Mapping[str, str]) -> str:
 def parse_versions(text: str) -> dict[str, str]:
     pairs = (item.partition("=") for item in text.split(";"))
     return {name.strip(): version.strip() for name, _, version in pairs if version}
-
-
-def timing(measurement: Measurement, can: Abilities) -> str:
-    """How a time came about: burst, sustained, or reported by a program or a table."""
-    if can.self_timed:
-        return "reported"
-    return "burst" if measurement.settled is None else "sustained"
 
 
 def check_output(path: str | Path) -> None:

@@ -99,7 +99,7 @@ def _time_column(sheet: Sheet) -> tuple[int, float]:
     raise InputError(f"{sheet.name} has no column named seconds, or time with a unit: time (ms)")
 
 
-def read_recording(path: str | Path) -> ReplayTable:
+def read_replay_table(path: str | Path) -> ReplayTable:
     """Rows with no time, which `measure` and `export` write for failed shapes, are left out."""
     import numpy as np
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fleetsearch.records.faults import Fault, FaultKind
 
-KEPT_TRACEBACK_CHARS = 4000
+KEPT_MESSAGE_CHARS, KEPT_TRACEBACK_CHARS = 300, 4000
 _HOST_SIGNS = {
     FaultKind.DISK_FULL: (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)),
     FaultKind.HOST_MEMORY: (os.strerror(errno.ENOMEM), "MemoryError", "std::bad_alloc"),
@@ -39,8 +39,11 @@ def is_from_device(error: Exception) -> bool:
 
 
 def python_error(error: Exception) -> Fault:
-    message = f"{type(error).__name__}: {error}".strip().splitlines()[0][:300]
+    """The fault for an exception in a backend's own Python code."""
+    message = f"{type(error).__name__}: {error}".strip().splitlines()[0][:KEPT_MESSAGE_CHARS]
+    origin = ""
     for frame in traceback.extract_tb(error.__traceback__)[-1:]:
-        message += f" ({Path(frame.filename).name}:{frame.lineno}, in {frame.name})"
-    lines = "".join(traceback.format_exception(error))
-    return Fault(FaultKind.PYTHON_ERROR, message, traceback=lines[-KEPT_TRACEBACK_CHARS:])
+        origin = f"{Path(frame.filename).name}:{frame.lineno}, in {frame.name}"
+        message += f" ({origin})"
+    lines = "".join(traceback.format_exception(error))[-KEPT_TRACEBACK_CHARS:]
+    return Fault(FaultKind.PYTHON_ERROR, message, traceback=lines, origin=origin)

@@ -1,4 +1,4 @@
-"""The audit's job: steady load in short windows, with the output's bits compared after each."""
+"""The job that loads a card: short windows, with the output's bits compared after each."""
 
 import time
 from collections import Counter
@@ -17,10 +17,14 @@ MOST_DIGESTS = 8
 
 
 def load(session: Session, gemm: Gemm, seconds: float, peak_tflops: float | None = None) -> Load:
+    """Keep the device busy with one product for `seconds`, or with none run it once."""
     backend, device = session.open(gemm.backend, gemm.dtype)
-    backend.autotune = False
-    timer = session.timer(gemm)
-    result = _one_run(timer) if device.can.self_timed else _steady(timer, seconds)
+    backend.autotune = False  # so that like cards run the same kernel, and give the same bits
+    try:
+        timer = session.timer(gemm)
+        result = _steady(timer, seconds) if seconds else _one_run(timer)
+    finally:
+        backend.autotune = True
     check_possible(result.measurement, device, peak_tflops)
     return replace(result, measurement=replace(result.measurement, health=session.health()))
 

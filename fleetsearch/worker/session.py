@@ -16,7 +16,7 @@ from fleetsearch.records.results import Gemm
 from fleetsearch.records.setup import Setup
 from fleetsearch.records.shape import Shape
 from fleetsearch.worker import causes
-from fleetsearch.worker.timing import Timer
+from fleetsearch.worker.timing import Timer, timer_for
 
 T = TypeVar("T")
 KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # a program's status, and that of its shell
@@ -86,7 +86,7 @@ class Session:
 
     def timer(self, gemm: Gemm) -> Timer:
         self.require([gemm])
-        return Timer(*self.open(gemm.backend, gemm.dtype), gemm)
+        return timer_for(*self.open(gemm.backend, gemm.dtype), gemm)
 
     def health(self) -> Health:
         """Read the slow sensors, and raise a HARDWARE fault if they show a broken card."""

@@ -126,8 +126,6 @@ class Timer:
 
     def quick(self, to_beat_tflops: float = 0.0) -> Measurement:
         """A search trial: sample until the interval is tight, or the shape cannot win."""
-        if self.device.can.self_timed:
-            return self._reported()
         windows = self._checked_sample()
         fewest = FEWEST_LONG_SAMPLES if self.each_s > self.pace.trial_s else FEWEST_SAMPLES
         hopeless = False
@@ -148,8 +146,6 @@ class Timer:
 
     def burst(self) -> Measurement:
         """One short sample on a rested device."""
-        if self.device.can.self_timed:
-            return self._reported()
         if windows := self._checked_sample():
             return self.summarise(windows)
         is_short = self.each_s * self.product.sets < self.pace.burst_s
@@ -169,8 +165,6 @@ class Timer:
         The figure rests on about the last `measure_s` or more. A run that is too short to show
         the power limiter's period can be told it.
         """
-        if self.device.can.self_timed:
-            return self._reported()
         settle_s = self.pace.settle_s if settle_s is None else settle_s
         windows, found = self._hold(settle_s, measure_s, period_s)
         self.check()  # a card that is right when cold may be wrong when hot
@@ -223,10 +217,6 @@ class Timer:
             moments.append(Moment(at_s, self._tflops(each_s), reading.sm_clock_mhz))
         return tuple(moments)
 
-    def _reported(self) -> Measurement:
-        """A self-timed device's one run is the whole measurement."""
-        return self.summarise([Window(self.each_s, self.each_s, Reading())])
-
     def _count_for(self, seconds: float) -> int:
         sets = self.product.sets
         count = sets * max(1, round(min(seconds / self.each_s, MAX_COUNT) / sets))
@@ -239,3 +229,19 @@ class Timer:
 
     def _tflops(self, each_s: float) -> float:
         return self.gemm.operations / each_s / 1e12
+
+
+class ReportedTimer(Timer):
+    """A product whose backend reports its time. One run is the whole measurement."""
+
+    def quick(self, to_beat_tflops: float = 0.0) -> Measurement:
+        return self.burst()
+
+    def burst(self) -> Measurement:
+        return self.summarise([Window(self.each_s, self.each_s, Reading())])
+
+
+def timer_for(backend: Backend, device: Device, gemm: Gemm) -> Timer:
+    """The timer that suits the source of the device's times."""
+    kind = Timer if device.source.holds_load else ReportedTimer
+    return kind(backend, device, gemm)

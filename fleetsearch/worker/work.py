@@ -6,13 +6,15 @@ from typing import Literal, TypeVar
 
 from fleetsearch.hardware.peaks import ceiling_tflops, datasheet_tflops
 from fleetsearch.records.device import Device
-from fleetsearch.records.faults import DeviceError, FaultKind
+from fleetsearch.records.faults import Declined, DeviceError, FaultKind
 from fleetsearch.records.results import Gemm, Measurement
 from fleetsearch.worker.session import Session
 from fleetsearch.worker.timing import MEASURE_S, pace
 
 T = TypeVar("T")
 
+# What a burst may take besides its product: a rest, and some passes over twice the cache.
+CPU_BURST_S, BURST_S = 5.0, 1.0
 IMPOSSIBLE = 1.5  # times the peak: no boost comes near it
 
 
@@ -21,20 +23,19 @@ class Method:
     """How one sample is taken."""
 
     kind: Literal["quick", "burst", "sustained"]
-    warm_s: float = 0.0  # of load first
     to_beat_tflops: float = 0.0  # quick: stop early if the shape cannot reach this
     settle_s: float | None = None  # sustained: the longest wait. None: the device's own
     measure_s: float = MEASURE_S  # sustained
     period_s: float | None = None  # sustained: the power limiter's, if the run is too short to see
 
     def busy_s(self, device: Device) -> float:
-        """How long a sample may take, however small its shape."""
-        if self.kind == "quick" or device.can.self_timed:
-            return self.warm_s
-        if self.kind == "burst":  # a rest, and some passes over twice the cache
-            return self.warm_s + (5.0 if device.kind == "cpu" else 1.0)
+        """How long a sample may load the device, however small its shape."""
+        if self.kind == "quick":
+            return 0.0
+        if self.kind == "burst":
+            return device.source.load_s(CPU_BURST_S if device.kind == "cpu" else BURST_S)
         settle_s = pace(device).settle_s if self.settle_s is None else self.settle_s
-        return self.warm_s + settle_s + self.measure_s
+        return settle_s + self.measure_s
 
 
 QUICK, BURST, SUSTAINED = Method("quick"), Method("burst"), Method("sustained")
@@ -45,9 +46,9 @@ def describe(session: Session, backend: str | None = None, dtype: str | None = N
     return session.open(backend, dtype)[1]
 
 
-def describe_other(session: Session, backend: str, dtype: str) -> Device | str:
-    """One that cannot run here does not stop the node."""
-    return _or_refusal(session, lambda: describe(session, backend, dtype))
+def describe_other(session: Session, backend: str, dtype: str) -> Device | Declined:
+    """Open and build a second backend or type. One that cannot run here does not stop the host."""
+    return _or_declined(session, lambda: describe(session, backend, dtype))
 
 
 def trial(
@@ -55,8 +56,6 @@ def trial(
 ) -> Measurement:
     """One sample, on fresh operands."""
     timer = session.timer(gemm)
-    if method.warm_s:
-        timer.sustain(0, method.warm_s)
     if method.kind == "sustained":
         held = timer.sustain(method.settle_s, method.measure_s, method.period_s)
         result = replace(held, digest=timer.digest())
@@ -68,8 +67,8 @@ def trial(
 
 def samples(
     session: Session, gemm: Gemm, method: Method, count: int, peak_tflops: float | None
-) -> list[Measurement] | str:
-    """With the card's health. What another backend or type declines is no fault of the fleet's."""
+) -> list[Measurement] | Declined:
+    """Several samples, with the card's health. A second backend or type may decline them."""
 
     def take() -> list[Measurement]:
         taken = [trial(session, gemm, method, peak_tflops) for _ in range(count)]
@@ -78,7 +77,7 @@ def samples(
 
     setup = session.setup
     own = gemm.backend in (None, setup.backend) and gemm.dtype in (None, setup.dtype)
-    return take() if own else _or_refusal(session, take)
+    return take() if own else _or_declined(session, take)
 
 
 def check_possible(result: Measurement, device: Device, peak_tflops: float | None) -> None:
@@ -90,12 +89,12 @@ def check_possible(result: Measurement, device: Device, peak_tflops: float | Non
         raise DeviceError(FaultKind.POISONED, message)
 
 
-def _or_refusal(session: Session, action: Callable[[], T]) -> T | str:
-    """The result, or why it is declined: as text, since a Fault would count against the job."""
+def _or_declined(session: Session, action: Callable[[], T]) -> T | Declined:
+    """The action's result, or why it is declined. A Fault would count against the card."""
     try:
         return action()
     except Exception as error:
         fault = session.classify(error)
         if not fault.is_refusal:
             raise
-        return str(fault)
+        return Declined(str(fault))

@@ -19,7 +19,7 @@ from tempfile import TemporaryDirectory
 import msgspec
 import numpy as np
 
-from fleetsearch.storage.writer import to_json
+from fleetsearch.records.json_text import to_json
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from tests.commands.audit.fleets import Traits, audit_of, healthy, verdicts

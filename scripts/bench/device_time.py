@@ -84,6 +84,7 @@ def pretences() -> list[Any]:
     return [
         mock.patch.object(Session, "run", job),
         mock.patch("fleetsearch.worker.timing.check_product", check),
+        mock.patch("fleetsearch.worker.load.check_product", check),
         mock.patch.object(DeviceProbe, "correct", return_value=True),
         mock.patch.object(context.Context, "product_s", slowed),
         booking(Timer, "quick", "trials"),

@@ -31,7 +31,7 @@ EXPLORED = 8  # times --plans: how far down the model's ranking the long shots c
 
 def entries(chooser: Chooser, gemm: Gemm, count: int, rng: np.random.Generator) -> list[Plan]:
     """The model's leaders, and as many long shots and stock plans, which show where it is wrong."""
-    ranked, stock = chooser.ranked(gemm), chooser.ranked(replace(gemm, scouting=True))
+    ranked, stock = chooser.ranked(gemm), chooser.ranked(replace(gemm, stock_only=True))
     further = ranked[count : EXPLORED * count]
     long_shots = [further[i] for i in rng.permutation(len(further))[:count]]
     return list(

@@ -49,7 +49,7 @@ def it_describes_its_device(session):
     assert isinstance(device, Device)
     assert all([device.uuid, device.model, device.host, device.dtype])
     assert backend.describe().uuid == device.uuid
-    assert device.can.self_timed == (device.kind in ("command", "replay"))
+    assert device.source.holds_load != (device.kind in ("command", "replay"))
     assert isinstance(backend.read(), Reading)
     assert isinstance(session.health(), Health)
 
@@ -59,8 +59,8 @@ def a_trial_has_a_time_and_says_if_it_was_checked(session):
     result = work.trial(session, Gemm(SHAPE))
     assert (result.shape, result.card, result.dtype) == (SHAPE, device.uuid, device.dtype)
     assert 0 < result.seconds < math.inf
-    assert result.checked != device.can.self_timed
-    if device.can.self_timed:
+    assert result.checked == device.source.holds_load
+    if not device.source.holds_load:
         assert result.seconds == 0.002
         assert backend.prepare(SHAPE, "nt", 0).run(3) == pytest.approx(0.006)
 

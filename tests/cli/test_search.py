@@ -165,7 +165,10 @@ def test_a_search_times_its_layout_and_continues_in_no_other(folder, cli):
     assert set((folder / "layouts").read_text().split()) == {"tn"}
     assert set(fleetsearch.export("s").layout) == {"tn"}
     assert "has layout tn" in cli(*search, "--layout", "nn", status=2).stderr
-    assert "only nt" in cli("search", "--command", "true", "--layout", "nn", status=2).stderr
+    assert (
+        "--command has no {layout}"
+        in cli("search", "--command", "true", "--layout", "nn", status=2).stderr
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fleetsearch.backends.nvidia.error_codes import cublas_fault_kind, cuda_fault_kind
 from fleetsearch.fleet import blame
-from fleetsearch.records.faults import Fault, FaultKind, cublas_fault_kind, cuda_fault_kind
+from fleetsearch.records.faults import Fault, FaultKind
 from fleetsearch.records.study import Incident, Verdict
 
 

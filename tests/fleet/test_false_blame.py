@@ -9,7 +9,8 @@ from typing import ClassVar
 import pytest
 
 import fleetsearch
-from fleetsearch.records.faults import FaultKind, cuda_fault_kind
+from fleetsearch.backends.nvidia.error_codes import cuda_fault_kind
+from fleetsearch.records.faults import FaultKind
 from fleetsearch.records.setup import Setup
 from fleetsearch.records.study import CardState, Verdict
 from fleetsearch.worker import session

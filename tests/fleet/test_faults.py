@@ -9,6 +9,7 @@ import pytest
 import fleetsearch
 from fleetsearch.fleet.connect import Connection
 from fleetsearch.fleet.jobs import Job
+from fleetsearch.fleet.observer import Observer
 from fleetsearch.fleet.options import FleetOptions
 from fleetsearch.records.study import CardState, Verdict
 from fleetsearch.worker import work
@@ -104,8 +105,10 @@ def test_bad_cards_are_quarantined_also_across_a_resume_unless_they_pass_the_con
 def test_a_card_on_probation_that_fails_the_control_takes_no_job(model):
     settings = model(faults=[{"do": 700, "card": [1]}])
     with Connection(FleetOptions(backend=BACKEND, slots=2)).open() as fleet:
-        fleet.on_card = lambda card: fleet.probation(card.device.uuid)
-        assert [card.device.index for card in fleet.open_all()] == [0]
+        observer = Observer()
+        observer.card_opened = fleet.require_control
+        with fleet.observed_by(observer):
+            assert [card.device.index for card in fleet.open_all()] == [0]
     assert fleet.cards[1].state == CardState.QUARANTINED
     assert set(shapes_of(settings.log())) == {(256, 256, 256)}
 
@@ -121,7 +124,7 @@ def test_cards_set_aside_take_shared_jobs_only_when_no_other_can(model):
 
         fleet.set_aside([first.uuid])
         assert used() == {second.uuid}
-        fleet.condemn(second.uuid, "for the test")
+        fleet.quarantine(fleet.cards[1], "for the test")
         assert used() == {first.uuid}
 
 

@@ -11,6 +11,7 @@ from fleetsearch.records.device import Abilities
 from fleetsearch.records.results import Gemm
 from fleetsearch.records.setup import Setup
 from fleetsearch.records.shape import Shape
+from tests.backends.conftest import small_cache  # noqa: F401
 
 side = st.integers(1, 5000)
 
@@ -25,6 +26,7 @@ def test_groups_move_what_their_products_do_but_hold_every_b(rows, n, k):
     assert gemm_fits(gemm, "bf16", held + 32 * (sum(rows) + len(rows) * (n + k)))
 
 
+@pytest.mark.usefixtures("small_cache")
 def test_a_batch_counts_whole():
     one, many = (Gemm(Shape(64, 64, 64), batch=batch) for batch in (1, 16))
     assert [cold_sets(gemm, "fp32", 3 * 2**20) for gemm in (one, many)] == [128, 8]

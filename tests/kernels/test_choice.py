@@ -107,7 +107,7 @@ def test_every_racer_can_be_launched_and_the_best_stock_plan_is_one(gemm, group,
     capability, family, dtype = group
     assume(gemm.layout in catalog.layouts(family, dtype))
     chooser = chooser_for(family, dtype, capability, sm_count)
-    racers, scouts = (chooser.likeliest(replace(gemm, scouting=x)) for x in (False, True))
+    racers, scouts = (chooser.likeliest(replace(gemm, stock_only=x)) for x in (False, True))
     assert 1 <= len(set(racers)) == len(racers) <= RACERS + 1
     assert scouts[0] in racers
     assert {plan.variant for plan in scouts} <= set(chooser.stock(gemm.layout))
@@ -129,7 +129,7 @@ def test_every_racer_can_be_launched_and_the_best_stock_plan_is_one(gemm, group,
 def test_the_samplers_tiles_agree_with_the_model_on_large_shapes():
     drawn = np.random.default_rng(0).integers(2048 // 64, 16384 // 64, (60, 3)) * 64
     simple = np.max([waves.efficiency(drawn, tile, 132) for tile in H200.stock_tiles()], axis=0)
-    gemms = [Gemm(Shape(*sides), scouting=True) for sides in drawn.tolist()]
+    gemms = [Gemm(Shape(*sides), stock_only=True) for sides in drawn.tolist()]
     detailed = [gemm.operations / H200._priced(gemm)[2].min() for gemm in gemms]
     assert np.std(np.log(simple / detailed)) < np.std(np.log(detailed)) / 2
 
@@ -211,7 +211,7 @@ def test_the_race_finds_what_the_model_missed_and_an_audit_keeps_the_models_firs
     context.active().trace = []
     assert backend.prepare_gemm(SMALL, 0).kernel == last.name
     assert not [each for each in context.active().trace if each.shape], "it raced again"
-    assert len(backend.choose(Gemm(Shape(4096, 4096, 4096), scouting=True))) == 1
+    assert len(backend.choose(Gemm(Shape(4096, 4096, 4096), stock_only=True))) == 1
     backend.autotune = False
     assert backend.prepare_gemm(SMALL, 0).kernel == first.name
 
@@ -242,10 +242,10 @@ def test_what_is_built_when():
 
     backend.build(None)
     assert builds == [{variant.kernel for variant in backend.chooser.stock()}]
-    assert not build_for([replace(gemm, scouting=True) for gemm in gemms])
+    assert not build_for([replace(gemm, stock_only=True) for gemm in gemms])
     # The first trial in another layout builds all that later ones need.
-    assert build_for([replace(gemms[0], layout="nn", scouting=True)])
-    assert not build_for([replace(gemm, layout="nn", scouting=True) for gemm in gemms])
+    assert build_for([replace(gemms[0], layout="nn", stock_only=True)])
+    assert not build_for([replace(gemm, layout="nn", stock_only=True) for gemm in gemms])
     assert not build_for([Gemm(Shape(MAX_SIDE, MAX_SIDE, 16), "tn")]), "it could not run"
 
     before, needed = set(cached), {x for plans in chosen for plan in plans for x in plan.kernels}

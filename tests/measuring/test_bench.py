@@ -3,12 +3,9 @@
 from contextlib import contextmanager
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from fleetsearch.fleet.connect import Connection
 from fleetsearch.fleet.options import FleetOptions
-from fleetsearch.measuring.like_cards import ALIKE, like_cards
 from fleetsearch.measuring.run import Run
 from fleetsearch.measuring.turns import Turns
 from fleetsearch.records.errors import RunError
@@ -22,16 +19,10 @@ A, B, C = (Gemm(Shape(m, 256, 512)) for m in (128, 384, 640))
 @contextmanager
 def warm_bench(slots):
     with Run() as run:
-        bench = run.connect(Connection(FleetOptions(BACKEND, slots=slots)), None)
-        bench.warm_up(bench.open())
+        bench = run.connect(Connection(FleetOptions(BACKEND, slots=slots)))
+        bench.open()
+        bench.warm_up()
         yield bench
-
-
-@given(st.lists(st.floats(1, 1000), min_size=1, max_size=20))
-def test_like_cards_are_alike_and_never_only_the_slow_half(rates):
-    kept = [rates[int(card)] for card in like_cards({str(i): r for i, r in enumerate(rates)})]
-    assert min(kept) >= max(kept) * (1 - ALIKE)
-    assert sum(rate > max(kept) for rate in rates) < len(rates) / 2
 
 
 def test_products_take_turns_on_one_card(model):
@@ -60,7 +51,7 @@ def test_a_fault_names_its_own_product_and_spoils_no_other(model):
     ],
     ids=["healthy", "retried on the slow card", "the fast card breaks"],
 )
-def test_all_figures_come_from_like_cards(model, faults, card):
+def test_all_figures_come_from_matched_cards(model, faults, card):
     model(speeds=[1, 0.5], faults=faults)
     rows = [Turns("Modelled GPU", (Gemm(Shape(m, 256, 512)),), 2) for m in (128, 5, 7, 9, 11)]
     with warm_bench(2) as bench:

@@ -21,3 +21,13 @@ def test_each_type_answers_to_its_own_name_and_to_its_operands():
 def test_another_type_is_never_taken_for_one_of_ours(given):
     with pytest.raises(InputError, match="unknown --dtype"):
         dtype_name(given)
+
+
+def test_the_sizes_known_without_ml_dtypes_are_its_own():
+    for kind in dtypes.DTYPES.values():
+        assert kind.operand_bytes == kind.operand.itemsize
+        assert kind.output_bytes == kind.output.itemsize
+
+
+def test_the_names_known_to_the_options_are_the_real_ones():
+    assert tuple(dtypes.DTYPES) == DTYPES

@@ -39,7 +39,7 @@ AWKWARD = "=1+1</script><!--<b id=x>&amp;\"'{{7*7}}%{y}"
 def devices(count, host="node", model=H100, kind="gpu"):
     facts = {"sm_count": 132, "max_clock_mhz": 1980.0} if kind == "gpu" else {}
     if kind == "replay":
-        facts["can"] = Abilities(self_timed=True, recorded=True)
+        facts["can"] = Abilities(layouts=("nt",), any_shape=False)
     return [
         Device(f"GPU-{i:08x}", model, "bf16", kind, f"{host}{i // 8}", i % 8, **facts)
         for i in range(count)

@@ -14,7 +14,7 @@ from optuna.trial import TrialState
 
 from fleetsearch.hardware.memory import fits
 from fleetsearch.records.errors import InputError
-from fleetsearch.samplers import search, spaces
+from fleetsearch.samplers import candidates, search
 from fleetsearch.samplers.guided import GuidedSampler
 from fleetsearch.samplers.posterior import Posterior
 from tests.samplers.landscapes import FULL, Gpu, new_study, run, shape_of, shapes_of
@@ -51,7 +51,7 @@ def test_tries_every_shape_once_in_any_order_of_results(space, listed, random):
     sampler = GuidedSampler(*FACTS, space=space)
     study, running = new_study(sampler), []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(spaces, "MAX_LISTED", 100 if listed else 0)
+        patch.setattr(candidates, "MAX_LISTED", 100 if listed else 0)
         for _ in everything:
             assert not sampler.converged(study)
             running.append(study.ask(space))
@@ -69,7 +69,7 @@ def test_tries_every_shape_once_in_any_order_of_results(space, listed, random):
 
 
 def test_finds_the_last_untried_shapes_of_a_space_larger_than_its_pool(monkeypatch):
-    for name in ("HOPEFUL", "NEIGHBOURS", "RANDOM"):
+    for name in ("PROMISING", "NEIGHBOURS", "RANDOM"):
         monkeypatch.setattr(search, name, 8)
     space = {side: IntDistribution(128, 768, step=128) for side in "mnk"}
     shapes = run(new_study(GuidedSampler(*FACTS)), Gpu(), 6**3, space, in_flight=8)

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from optuna.distributions import IntDistribution
 
+from fleetsearch.samplers.axis import Axis
 from fleetsearch.samplers.facts import Facts
 from fleetsearch.samplers.posterior import Fit, Posterior
 from fleetsearch.samplers.prior import covariance, describe, variance
 from fleetsearch.samplers.proposals import LONGEST_ROUND, log_expected_gain, round_start
-from fleetsearch.samplers.sides import Side
 from fleetsearch.samplers.stopping import GAIN, PATIENCE, stalled
 
 OUTCOMES = st.lists(st.floats(-5, 5) | st.just(-np.inf), max_size=40)
@@ -46,9 +46,10 @@ def test_a_round_is_short_and_has_one_start(trials):
 def test_a_range_acts_as_the_list_of_its_positive_sizes(low, step, steps, unit, size):
     high = low + step * (steps + 20)
     listed = tuple(x for x in range(low, high + 1, step) if x > 0)
-    multiples = tuple(x for x in listed if x % unit == 0) or listed
-    for axis in (Side.of("m", IntDistribution(low, high, step=step)), Side(listed)):
-        assert tuple(axis.multiples(unit).sizes) == multiples
+    multiples = tuple(x for x in listed if x % unit == 0)
+    for axis in (Axis.of("m", IntDistribution(low, high, step=step)), Axis(listed)):
+        found = axis.multiples(unit)
+        assert (tuple(found.sizes) if found else ()) == multiples
         assert axis.floor(size) == max((x for x in listed if x <= size), default=listed[0])
 
 

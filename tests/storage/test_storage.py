@@ -16,7 +16,7 @@ from fleetsearch.records.faults import Fault, FaultKind
 from fleetsearch.records.reading import Reading
 from fleetsearch.records.results import Measurement
 from fleetsearch.records.shape import Shape
-from fleetsearch.records.study import Card, Incident, StudyInfo, Trial, Verdict
+from fleetsearch.records.study import FORMAT, Card, Incident, StudyInfo, Trial, Verdict
 from fleetsearch.storage.studies import Storage
 from tests.modelled import BACKEND
 
@@ -122,7 +122,7 @@ def test_a_clock_of_format_1_never_passes_for_a_measured_one(format_1, model):
     assert old.headline.burst.share_of_ceiling is None
     fleetsearch.search(backend=BACKEND, study="old", m="8:64:8", trials=5, confirm=False)
     mixed = fleetsearch.load_study("old")
-    assert (mixed.info.format, mixed.measurements[:3]) == (2, old.measurements)
+    assert (mixed.info.format, mixed.measurements[:3]) == (FORMAT, old.measurements)
     assert [bool(m.reading.sm_clock_mhz) for m in mixed.measurements] == [False] * 3 + [True] * 2
     assert all(m.reading.nvml_clock_mhz for m in old.measurements)
 

@@ -13,7 +13,7 @@ from fleetsearch.records.shape import MAX_SIDE, Shape
 from fleetsearch.tables import sheet
 from fleetsearch.tables.cells import parse_size, parse_time
 from fleetsearch.tables.result_files import SUFFIXES, write_table
-from fleetsearch.tables.shape_files import read_products, read_recording
+from fleetsearch.tables.shape_files import read_products, read_replay_table
 
 SHAPES = [Shape(4096, 11008, 128), Shape(1, 2, 3)]
 
@@ -107,7 +107,7 @@ def test_bad_shapes_are_refused_with_their_line(saved, text, message):
 
 def test_a_replay_table_keeps_its_labels_and_skips_rows_with_no_time(saved):
     text = "M;N;K;Seconds;dtype;layout\n1;2;3;1,5E-05;float16;TN\n4;5;6;;fp8;nt\n7;8;9;1,250;;\n"
-    recording = read_recording(saved(text))
+    recording = read_replay_table(saved(text))
     assert recording.rows.tolist() == [[1, 2, 3, 1.5e-5], [7, 8, 9, 1.25]]
     assert (recording.named("dtype", None), recording.named("layout", "tn")) == ("fp16", "tn")
     with pytest.raises(InputError, match="--dtype bf16: the table's times are for fp16"):
@@ -127,22 +127,22 @@ def test_a_replay_table_keeps_its_labels_and_skips_rows_with_no_time(saved):
 def test_a_replay_table_may_not_mix_different_things(saved, column, first, second):
     text = f"m,n,k,seconds,{column}\n1,2,3,1,{first}\n2,2,3,1,{first}\n1,2,3,2,{second}\n"
     with pytest.raises(InputError, match=f"line 4: {column} is"):
-        read_recording(saved(text))
+        read_replay_table(saved(text))
 
 
 def test_a_replay_table_heeds_units_and_transposes_and_refuses_batches(saved):
-    recording = read_recording(saved("m n k a_t b_t time (usec)\n1 2 3 1 0 25\n"))
+    recording = read_replay_table(saved("m n k a_t b_t time (usec)\n1 2 3 1 0 25\n"))
     assert (recording.rows.tolist(), recording.layout) == ([[1, 2, 3, pytest.approx(25e-6)]], "tn")
     with pytest.raises(InputError, match="line 3: batch is 4"):
-        read_recording(saved("m,n,k,batch,seconds\n1,2,3,1,1\n1,2,3,4,1\n"))
+        read_replay_table(saved("m,n,k,batch,seconds\n1,2,3,1,1\n1,2,3,4,1\n"))
     with pytest.raises(InputError, match="no column named seconds"):
-        read_recording(saved("m,n,k,time\n1,2,3,1\n"))
+        read_replay_table(saved("m,n,k,time\n1,2,3,1\n"))
 
 
 @pytest.mark.parametrize("cell", ["0", "-1", "nan", "inf", "1e999", "5 ms", "1_0", '"1,250"'])
 def test_a_senseless_time_is_refused(saved, cell):
     with pytest.raises(InputError, match="line 3: seconds is"):
-        read_recording(saved(f"m,n,k,seconds\n1,2,3,1\n1,2,4,{cell}\n"))
+        read_replay_table(saved(f"m,n,k,seconds\n1,2,3,1\n1,2,4,{cell}\n"))
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
@@ -150,7 +150,7 @@ def test_every_format_that_is_written_replays_exactly(tmp_path, suffix):
     times = [1.2345678901234567e-6, None]
     frame = pd.DataFrame(SHAPES).assign(seconds=times, dtype="fp8", reason=["a;b", 'c,"d"'])
     write_table(frame, path := tmp_path / f"rows{suffix}")
-    recording = read_recording(path)
+    recording = read_replay_table(path)
     assert (recording.rows.tolist(), recording.dtype) == ([[*SHAPES[0], times[0]]], "fp8")
     assert read_shapes(path) == SHAPES
 
@@ -191,7 +191,7 @@ def test_what_a_csv_writer_saves_is_read_back(saved, rows, order, delimiter, quo
     table = [("M", "n", "K", "seconds", "note"), *((*row, f"x{note}") for row in rows)]
     writer = csv.writer(text := io.StringIO(), delimiter=delimiter, quoting=quoting)
     writer.writerows([row[i] for i in order] for row in table)
-    assert read_recording(saved(text.getvalue())).rows.tolist() == list(map(list, rows))
+    assert read_replay_table(saved(text.getvalue())).rows.tolist() == list(map(list, rows))
 
 
 @given(sizes, st.sampled_from(",. '"), st.sampled_from(",;\t"))

@@ -193,7 +193,7 @@ def test_a_rate_that_never_settles_is_flagged():
 
 
 def test_a_throttled_card_still_gets_a_figure_with_its_reasons():
-    model = Model(clock_share=0.55, throttle=Throttle.POWER_CAP | Throttle.HARDWARE_THERMAL)
+    model = Model(clock_share=0.55, throttle=Throttle.HARDWARE_THERMAL)
     each = timer(model)
     shown = figure(each.quick(), each.device, None)
     assert shown.tflops == pytest.approx(model.rate(SHAPE))

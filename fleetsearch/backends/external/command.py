@@ -92,8 +92,7 @@ class CommandBackend(BatchingBackend):
         template = self.setup.command or ""
         words = shlex.split(template)
         can = Abilities(
-            self_timed=True,
-            runs_apart=True,
+            any_shape=False,
             dtypes=tuple(DTYPES) if "{dtype}" in template else (),
             layouts=get_args(Layout) if "{layout}" in template else ("nt",),
             batches="{batch}" in template,

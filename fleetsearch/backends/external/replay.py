@@ -35,7 +35,7 @@ class ReplayBackend(Backend):
             "replay",
             index=self.index,
             versions={"table": f"{zlib.crc32(self.setup.table_rows):08x}"},
-            can=Abilities(self_timed=True, recorded=True),
+            can=Abilities(layouts=(self.setup.table_layout,), any_shape=False),
         )
 
     def prepare(self, shape: Shape, layout: Layout, seed: int) -> Product:

@@ -6,9 +6,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from fleetsearch.backends.nvidia.cuda import CudaBackend, setup_fault
+from fleetsearch.backends.nvidia.error_codes import cublas_fault_kind
 from fleetsearch.backends.nvidia.race import fastest
 from fleetsearch.records.device import Abilities, Device
-from fleetsearch.records.faults import DeviceError, Fault, FaultKind, cublas_fault_kind
+from fleetsearch.records.faults import DeviceError, Fault, FaultKind
 from fleetsearch.records.results import Gemm
 from fleetsearch.records.setup import Setup
 from fleetsearch.records.shape import Shape

@@ -14,8 +14,9 @@ from cuda.bindings import driver as cu
 from nvmath.bindings import cublasLt as lt
 from nvmath.bindings.cublas import ComputeType, Operation
 
+from fleetsearch.backends.nvidia.error_codes import cublas_fault_kind
 from fleetsearch.backends.nvidia.operands import OperandSets
-from fleetsearch.records.faults import FaultKind, cublas_fault_kind
+from fleetsearch.records.faults import FaultKind
 from fleetsearch_kernels.dtypes import DTYPES
 from fleetsearch_kernels.runtime.driver import Launch, call
 from fleetsearch_kernels.runtime.matrix import DeviceMatrix

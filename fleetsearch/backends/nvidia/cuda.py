@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 from fleetsearch.backends.admission import admit
 from fleetsearch.backends.base import BatchingBackend, CardTests, Probe, ProbeName, Product
 from fleetsearch.backends.nvidia import nvml, requirements
+from fleetsearch.backends.nvidia.error_codes import CudaStatus, cuda_fault_kind
 from fleetsearch.backends.nvidia.nvml_sensors import Sensors
 from fleetsearch.hardware.memory import ROW_PADDING_BYTES
 from fleetsearch.records.device import Abilities, Device
 from fleetsearch.records.errors import RunError
-from fleetsearch.records.faults import Fault, FaultKind, cuda_fault_kind
+from fleetsearch.records.faults import Fault, FaultKind
 from fleetsearch.records.health import Health
 from fleetsearch.records.reading import Reading
 from fleetsearch.records.results import Gemm
@@ -33,13 +34,15 @@ if TYPE_CHECKING:
 _FIRST_WITH_BF16 = (8, 0)
 _MIG_NOTE = "This is a MIG slice: it shares its card's power and clock, and has no known peak."
 _NO_DEVICE_NOW = "check `nvidia-smi`, and that no other process holds the GPU in exclusive mode"
-_FIXES = {
-    34: "take CUDA's stubs folder out of LD_LIBRARY_PATH",
-    46: _NO_DEVICE_NOW,
-    100: _NO_DEVICE_NOW,
-    802: "start nvidia-fabricmanager, of the same version as the driver",
-    803: "reboot, or take an older libcuda.so out of LD_LIBRARY_PATH",
-    804: "take CUDA's forward-compatibility folder out of LD_LIBRARY_PATH",
+_FIXES: dict[int, str] = {
+    CudaStatus.STUB_LIBRARY: "take CUDA's stubs folder out of LD_LIBRARY_PATH",
+    CudaStatus.DEVICE_UNAVAILABLE: _NO_DEVICE_NOW,
+    CudaStatus.NO_DEVICE: _NO_DEVICE_NOW,
+    CudaStatus.SYSTEM_NOT_READY: "start nvidia-fabricmanager, of the same version as the driver",
+    CudaStatus.SYSTEM_DRIVER_MISMATCH: "reboot, or take an older libcuda.so out of LD_LIBRARY_PATH",
+    CudaStatus.COMPAT_NOT_SUPPORTED_ON_DEVICE: (
+        "take CUDA's forward-compatibility folder out of LD_LIBRARY_PATH"
+    ),
 }
 
 

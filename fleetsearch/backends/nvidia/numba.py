@@ -70,7 +70,7 @@ class NumbaBackend(CudaBackend):
         they keep the model's first, which also spares a search's trials the race's time and heat.
         """
         plans = self.chooser.likeliest(gemm)
-        return plans if self.autotune and not gemm.scouting else plans[:1]
+        return plans if self.autotune and not gemm.stock_only else plans[:1]
 
     def kernels(self, shapes: list[Shape] | None) -> list[Kernel]:
         self._any_shape = shapes is None
@@ -105,7 +105,7 @@ class NumbaBackend(CudaBackend):
     def _needed(self, gemm: Gemm) -> list[Kernel]:
         if refusal(gemm, self.setup.backend, self.dtype, self.can, self.gpu.arena_limit_bytes):
             return []
-        if gemm.scouting and self._any_shape:  # the next trials will need the others
+        if gemm.stock_only and self._any_shape:  # the next trials will need the others
             return self._stock(gemm.layout)
         return [kernel for plan in self.choose(gemm) for kernel in plan.kernels]
 

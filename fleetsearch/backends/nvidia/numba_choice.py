@@ -160,7 +160,7 @@ class Chooser:
 
     def _priced(self, gemm: Gemm) -> tuple[Offer, Floats, Floats]:
         """Splits and times, with a row for each way to split and a column for each variant."""
-        offer = self._offer(gemm.layout, gemm.scouting)
+        offer = self._offer(gemm.layout, gemm.stock_only)
         work = self._work(gemm, offer.tiles)
         blocks, at_once = plan_time.waves_of(work, offer.tiles)
         rest, most = blocks % at_once, np.minimum(np.ceil(work.k / offer.tiles.k), MAX_SPLITS)

@@ -12,6 +12,7 @@ from fleetsearch.backends.base import BatchingBackend, CardTests, Product
 from fleetsearch.backends.host import cpu_device
 from fleetsearch.backends.nvidia import nvml
 from fleetsearch.backends.nvidia.cublas import FIRST_CAPABILITY, TYPE_OVERRIDES
+from fleetsearch.backends.nvidia.error_codes import CudaStatus, cuda_fault_kind
 from fleetsearch.backends.nvidia.nvml_history import NvmlCardTests
 from fleetsearch.backends.nvidia.nvml_sensors import Sensors
 from fleetsearch.backends.nvidia.stream_clock import StreamClock
@@ -19,7 +20,7 @@ from fleetsearch.backends.torch.product import TYPES, GraphProduct, Operator, To
 from fleetsearch.hardware.memory import cold_sets
 from fleetsearch.records.device import Abilities, Device
 from fleetsearch.records.errors import RunError
-from fleetsearch.records.faults import DeviceError, Fault, FaultKind, cuda_fault_kind
+from fleetsearch.records.faults import DeviceError, Fault, FaultKind
 from fleetsearch.records.health import Health
 from fleetsearch.records.reading import Reading
 from fleetsearch.records.results import Gemm
@@ -162,7 +163,7 @@ class TorchBackend(BatchingBackend):
     def classify(cls, error: Exception) -> Fault:
         message, code = _first_line(error), getattr(error, "error_code", None)
         if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in message:
-            return Fault(FaultKind.INFEASIBLE, message, 2)
+            return Fault(FaultKind.INFEASIBLE, message, int(CudaStatus.OUT_OF_MEMORY))
         if isinstance(code, int) and torch.version.cuda:  # the runtime's codes are the driver's
             return Fault(cuda_fault_kind(code), message, code)
         return Fault(FaultKind.POISONED, f"{type(error).__name__}: {message}")

@@ -36,7 +36,7 @@ class FunctionBackend(TorchBackend):
         self.device = replace(
             self.device,
             versions=self.device.versions | {"function": source_digest(self.function)},
-            can=replace(self.device.can, groups=False),
+            can=replace(self.device.can, groups=False, any_shape=False),
         )
 
     def build(self, shapes: list[Shape] | None) -> None:

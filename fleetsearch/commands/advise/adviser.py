@@ -6,14 +6,13 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 from fleetsearch.commands.advise import ranking
-from fleetsearch.commands.advise.candidates import MOST_RECORDED, Neighbours
+from fleetsearch.commands.advise.candidates import MOST_CANDIDATES, Neighbours
 from fleetsearch.commands.advise.effort import Effort, effort, present_samples
 from fleetsearch.commands.advise.launches import Launches
 from fleetsearch.commands.advise.records import Advice, Change, SizeAdvice, TimedProduct
 from fleetsearch.commands.advise.stopwatch import Pair, Replicates, Stopwatch
-from fleetsearch.commands.advise.workload import Sizes
+from fleetsearch.commands.advise.workload import ModelSizes
 from fleetsearch.records.results import Gemm, Measurement
-from fleetsearch.records.shape import MAX_SIDE, Shape
 from fleetsearch.statistics.intervals import known_median
 
 FINALISTS = 4
@@ -35,7 +34,6 @@ class Adviser:
     stopwatch: Stopwatch
     launches: Launches
     explain: Callable[[Measurement], str]
-    recorded: frozenset[Shape] | None = None  # the only shapes that it can time
     _effort: Effort = field(init=False)
     _gemms_at: dict[str, list[Gemm]] = field(default_factory=dict)  # by the sizes, in words
     _winning: dict[Pair, Replicates] = field(default_factory=dict)  # each winner's last samples
@@ -51,7 +49,7 @@ class Adviser:
             error = self._time_baseline()
         if error > NOISY:
             advice.notes.append(f"Times are uncertain by {error:.0%}, so gains may be missed.")
-        self._effort = effort(self.stopwatch.device.can, len(advice.products), error)
+        self._effort = effort(self.stopwatch.device.source, len(advice.products), error)
         advice.sizes = [SizeAdvice(name) for name in advice.present]
         for each in list(advice.sizes):
             self._advise_on(each)
@@ -59,7 +57,7 @@ class Adviser:
 
     # ---- The present sizes ----
 
-    def _gemms(self, change: Sizes) -> list[Gemm]:
+    def _gemms(self, change: ModelSizes) -> list[Gemm]:
         sizes = self.advice.baseline | change
         if (key := _words(sizes)) not in self._gemms_at:
             uses = self.neighbours.workload.uses(sizes)
@@ -69,7 +67,7 @@ class Adviser:
     def _time_baseline(self) -> float:
         """Return the typical relative error of its times."""
         advice, workload, gemms = self.advice, self.neighbours.workload, self._gemms({})
-        samples = present_samples(self.stopwatch.device.can, len(gemms))
+        samples = present_samples(self.stopwatch.device.source, len(gemms))
         timed = self.stopwatch.alone(gemms, samples, "timing the present sizes")
         products = []
         for use in workload.uses(advice.baseline):
@@ -101,13 +99,7 @@ class Adviser:
         broken = [i for i, each in enumerate(advice.products) if not each.seconds]
         if not broken:
             return False
-        if self.recorded is None:
-            changes = [{n: size} for n in advice.present for size in self.neighbours.rounded(n)]
-            changes += self.neighbours.together(advice.baseline)
-        else:  # a missing row is no reason to change a size, but padding does no harm
-            rule = self.neighbours.workload.rule
-            padded = [name for name in advice.present if rule(name).grows_only]
-            changes = [{name: size} for name in padded for size in self._near(name)]
+        changes = self.neighbours.repairs(advice.baseline)
         options = [(change, self._gemms(change)) for change in changes]
         options = [(c, after) for c, after in options if any(after[i] != before[i] for i in broken)]
         # Only what might mend is timed for all; the other products are checked for the few that do.
@@ -132,22 +124,16 @@ class Adviser:
 
     # ---- What a change alters ----
 
-    def _near(self, name: str) -> list[int]:
-        if self.recorded is None:
-            return self.neighbours.of(name)
-        return self.neighbours.among(name, {side for row in self.recorded for side in row})
-
-    def _moved(self, change: Sizes) -> list[tuple[TimedProduct, Pair]]:
+    def _moved(self, change: ModelSizes) -> list[tuple[TimedProduct, Pair]]:
         """The products that have a time and that the change alters, before and after it."""
         rows = zip(self.advice.products, self._gemms({}), self._gemms(change), strict=True)
         return [(each, (old, new)) for each, old, new in rows if each.seconds and old != new]
 
-    def _possible(self, change: Sizes) -> bool:
+    def _possible(self, change: ModelSizes) -> bool:
         shapes = {after.shape for _, (_, after) in self._moved(change)}
-        known = self.recorded is None or shapes <= self.recorded
-        return bool(shapes) and known and max(map(max, shapes)) <= MAX_SIDE
+        return bool(shapes) and self.neighbours.can_time(shapes)
 
-    def _interact(self, change: Sizes) -> bool:
+    def _interact(self, change: ModelSizes) -> bool:
         """Whether two of its sizes are sides of one product."""
         moved = [{id(each) for each, _ in self._moved({k: v})} for k, v in change.items()]
         return any(one & other for one, other in combinations(moved, 2))
@@ -163,14 +149,12 @@ class Adviser:
         elif changes := self._candidates(name):
             self._decide(size, changes, None)
             self._recommend(self._separate_winners()[:1])
-        elif self.recorded is not None:
-            size.why = "the table has no rows for another valid size that is near enough"
         else:
-            size.why = "no other valid, aligned size is near enough"
+            size.why = self.neighbours.why_none
 
-    def _candidates(self, name: str) -> list[Sizes]:
-        others = (size for size in self._near(name) if size != self.advice.baseline[name])
-        return list(filter(self._possible, ({name: size} for size in others)))[:MOST_RECORDED]
+    def _candidates(self, name: str) -> list[ModelSizes]:
+        others = (size for size in self.neighbours.of(name) if size != self.advice.baseline[name])
+        return list(filter(self._possible, ({name: size} for size in others)))[:MOST_CANDIDATES]
 
     def _advise_on_several(self) -> None:
         """Gains in different products add up. Sizes that meet in a product are timed together."""
@@ -213,7 +197,7 @@ class Adviser:
         advice.recommended = advice.baseline | _merged(changes)
         advice.sizes.sort(key=lambda s: -s.best.gain if s.best and s.verdict == "change" else 0)
 
-    def _decide(self, size: SizeAdvice, changes: list[Sizes], rival: Change | None) -> None:
+    def _decide(self, size: SizeAdvice, changes: list[ModelSizes], rival: Change | None) -> None:
         """The best of the changes must gain, and gain more than the rival."""
         effort, prefer = self._effort, self.neighbours.preference
         exact = not effort.confirm
@@ -251,7 +235,9 @@ class Adviser:
         further_s = sum(each.step_s for each, _ in self._moved(further))
         return rival.gain, further_s / (self.advice.step_s or 1) or change.affected
 
-    def _leaner(self, size: SizeAdvice, found: list[Change], rival: Change | None) -> list[Sizes]:
+    def _leaner(
+        self, size: SizeAdvice, found: list[Change], rival: Change | None
+    ) -> list[ModelSizes]:
         """The leader without each of its sizes in turn, in case one of them adds nothing."""
         if not found:
             return []
@@ -264,7 +250,7 @@ class Adviser:
     # ---- Timing changes ----
 
     def _stage(
-        self, size: SizeAdvice, changes: Sequence[Sizes], count: int, stage: str
+        self, size: SizeAdvice, changes: Sequence[ModelSizes], count: int, stage: str
     ) -> list[Change]:
         pairs = [pair for change in changes for _, pair in self._moved(change)]
         samples = self.stopwatch.paired(pairs, count, f"{size.name}: {_DOING[stage]}")
@@ -282,7 +268,7 @@ class Adviser:
         return results
 
     def _assess(
-        self, change: Sizes, samples: Mapping[Pair, Replicates], stage: str
+        self, change: ModelSizes, samples: Mapping[Pair, Replicates], stage: str
     ) -> Change | None:
         advice = self.advice
         timed = [ranking.Pairs(each, samples[pair]) for each, pair in self._moved(change)]
@@ -301,9 +287,9 @@ def _in_equal_shares(products: list[TimedProduct]) -> tuple[list[TimedProduct], 
     return [replace(p, times=p.times * passes.get(p.tokens or 0, 1)) for p in products], passes
 
 
-def _merged(changes: Sequence[Change]) -> Sizes:
+def _merged(changes: Sequence[Change]) -> ModelSizes:
     return {name: size for change in changes for name, size in change.sizes.items()}
 
 
-def _words(change: Sizes) -> str:
+def _words(change: ModelSizes) -> str:
     return ", ".join(f"{name} {size}" for name, size in sorted(change.items()))

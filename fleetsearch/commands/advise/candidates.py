@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
+from typing import ClassVar
 
-from fleetsearch.commands.advise.workload import Rule, Sizes, Workload
+from fleetsearch.commands.advise.workload import ModelSizes, Rule, Workload
 from fleetsearch.records.errors import InputError
-from fleetsearch.records.shape import MAX_SIDE
+from fleetsearch.records.shape import MAX_SIDE, Shape
 
 MAX_TOLERANCE = 0.5
 ALIGNMENTS = (8, 16, 32, 64, 128, 256, 512, 1024)
@@ -16,7 +17,7 @@ MOST = 20  # for one product; a model's size has up to six, and a library tunes 
 # Every layer has the hidden size, and the logits are so wide that their last wave hardly counts.
 MOST_OF = {"hidden": 4, "vocab": 4, "mlp": 12, "expert_mlp": 12, "shared_mlp": 12}
 WELL_ALIGNED = 64  # of a shard: it suits every type's loads, and the narrowest of the usual tiles
-MOST_RECORDED = 100
+MOST_CANDIDATES = 100  # for one size, which only a table can offer
 
 
 def parse_tolerance(tolerance: str | float) -> float:
@@ -38,13 +39,24 @@ class Neighbours:
     workload: Workload
     tolerance: float
 
+    notes: ClassVar[tuple[str, ...]] = ()
+    why_none: ClassVar[str] = "no other valid, aligned size is near enough"
+
+    def can_time(self, shapes: Set[Shape]) -> bool:
+        return max(map(max, shapes)) <= MAX_SIDE
+
+    def repairs(self, sizes: ModelSizes) -> list[ModelSizes]:
+        """The changes to try if some products do not run at these sizes."""
+        singly = [{name: size} for name in sizes for size in self.rounded(name)]
+        return singly + self.together(sizes)
+
     def allows(self, name: str, size: int) -> bool:
         present, rule = self.workload.sizes[name], self.workload.rule(name)
         near = abs(size - present) <= self.tolerance * present and 1 <= size <= MAX_SIDE
         grown = size >= present or not rule.grows_only
         return near and grown and size % rule.step == 0 and size != present and not rule.fixed
 
-    def divisible(self) -> Sizes:
+    def divisible(self) -> ModelSizes:
         """The present sizes, padded where they could not be cut into equal shards."""
         sizes, rule = self.workload.sizes, self.workload.rule
         return {name: size + -size % rule(name).shards for name, size in sizes.items()}
@@ -71,15 +83,9 @@ class Neighbours:
             found = [size for size in found if size % math.gcd(present, 128) == 0]
         return self._nearest_first(name, list(dict.fromkeys(found))[: MOST_OF.get(name, MOST)])
 
-    def among(self, name: str, sides: Iterable[int]) -> list[int]:
-        """The sizes that could give a matrix one of these sides: whole, sharded or fused."""
-        shards = self.workload.rule(name).shards
-        found = (size for side in sides for size in (side * shards, side // 2 * shards))
-        return self._nearest_first(name, found)
-
-    def together(self, sizes: Sizes) -> list[Sizes]:
+    def together(self, sizes: ModelSizes) -> list[ModelSizes]:
         """Changes of several sizes at once, for products that gain only when all are aligned."""
-        changes: list[Sizes] = []
+        changes: list[ModelSizes] = []
         for alignment in ALIGNMENTS[:-2]:
             change = {}
             for name, size in sizes.items():
@@ -90,7 +96,7 @@ class Neighbours:
                 changes.append(change)
         return changes
 
-    def preference(self, change: Sizes) -> tuple[float, ...]:
+    def preference(self, change: ModelSizes) -> tuple[float, ...]:
         """Among ties: the fewest sizes, then the best aligned, then the nearest."""
         shards = [size // self.workload.rule(name).shards for name, size in change.items()]
         distance = sum(abs(size / self.workload.sizes[name] - 1) for name, size in change.items())
@@ -102,6 +108,31 @@ class Neighbours:
         present = self.workload.sizes[name]
         allowed = {size for size in sizes if self.allows(name, size)}
         return sorted(allowed, key=lambda size: (abs(size - present), -size))
+
+
+@dataclass(frozen=True)
+class TableNeighbours(Neighbours):
+    """The valid sizes near the workload's own for which a replay table has rows."""
+
+    shapes: frozenset[Shape]
+
+    notes = ("A table's own noise is not known, so there are no intervals.",)
+    why_none = "the table has no rows for another valid size that is near enough"
+
+    def can_time(self, shapes: Set[Shape]) -> bool:
+        return shapes <= self.shapes
+
+    def repairs(self, sizes: ModelSizes) -> list[ModelSizes]:
+        """Padding only: it does no harm, while a missing row is no reason to change a size."""
+        padded = [name for name in sizes if self.workload.rule(name).grows_only]
+        return [{name: size} for name in padded for size in self.of(name)]
+
+    def of(self, name: str) -> list[int]:
+        """The sizes that could give a matrix one of the table's sides: whole, sharded or fused."""
+        shards = self.workload.rule(name).shards
+        sides = {side for shape in self.shapes for side in shape}
+        found = (size for side in sides for size in (side * shards, side // 2 * shards))
+        return self._nearest_first(name, found)
 
 
 def _step(rule: Rule, alignment: int) -> int:

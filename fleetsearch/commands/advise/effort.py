@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fleetsearch.records.device import Abilities
+from fleetsearch.records.time_sources import PROGRAM, TABLE, TimeSource
 
 STEADY = 0.02  # the relative error of three samples whose standard deviation is 0.8%
 
@@ -19,20 +19,22 @@ class Effort:
 
 THOROUGH = Effort(screen=2, playoff=4, confirm=10, confirm_clear=10)
 BRIEF = Effort(screen=1, playoff=2, confirm=10, confirm_clear=4)
-PROGRAM = Effort(screen=1, playoff=2, confirm=6, confirm_clear=6)
-LOOKED_UP = Effort(screen=1, playoff=0, confirm=0, confirm_clear=0)
+# Where the times are not our own, the effort does not depend on their noise.
+_FIXED: dict[TimeSource, Effort] = {
+    PROGRAM: Effort(screen=1, playoff=2, confirm=6, confirm_clear=6),
+    TABLE: Effort(screen=1, playoff=0, confirm=0, confirm_clear=0),
+}
+PRESENT_SAMPLES, LONE_PRODUCT_SAMPLES = 3, 5
 
 
-def present_samples(can: Abilities, products: int) -> int:
-    if can.recorded:
-        return 1
-    return 3 if can.runs_apart or products > 1 else 5
+def present_samples(source: TimeSource, products: int) -> int:
+    """How many samples each product gets at the present sizes."""
+    return PRESENT_SAMPLES if source in _FIXED or products > 1 else LONE_PRODUCT_SAMPLES
 
 
-def effort(can: Abilities, products: int, error: float) -> Effort:
-    """`error` is the typical one of the present products. One product says too little of it."""
-    if can.recorded:
-        return LOOKED_UP
-    if can.runs_apart:
-        return PROGRAM
-    return BRIEF if products > 1 and error <= STEADY else THOROUGH
+def effort(source: TimeSource, products: int, error: float) -> Effort:
+    """The effort for products whose typical relative error is `error`.
+
+    One product alone says too little of the noise to allow a brief effort.
+    """
+    return _FIXED.get(source, BRIEF if products > 1 and error <= STEADY else THOROUGH)

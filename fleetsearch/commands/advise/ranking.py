@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from fleetsearch.commands.advise.records import STAND_INS, Change, TimedProduct
-from fleetsearch.commands.advise.workload import Sizes
+from fleetsearch.commands.advise.workload import ModelSizes
 from fleetsearch.records.results import Measurement, combine
 from fleetsearch.statistics.intervals import relative_error
 
 # Of the affected products' time. Less is not worth a change, and may not outlast a new driver.
 LEAST_GAIN = 0.01
 CLEAR_GAIN = 0.05
-Preference = Callable[[Sizes], tuple[float, ...]]  # the least is preferred
+Preference = Callable[[ModelSizes], tuple[float, ...]]  # the least is preferred
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Pairs:
 
 
 def assess(
-    sizes: Sizes,
+    sizes: ModelSizes,
     products: Sequence[Pairs],
     step: Sequence[TimedProduct],
     parameters: int | None,

@@ -4,16 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from fleetsearch.hardware.figures import flags
+from fleetsearch.measuring.bench import Bench
 from fleetsearch.measuring.turns import Turns
 from fleetsearch.records.device import Device
 from fleetsearch.records.results import Gemm, Measurement, combine
 from fleetsearch.statistics.turns import in_turns
-
-if TYPE_CHECKING:
-    from fleetsearch.measuring.bench import Bench
 
 BESIDE = 10  # changes timed beside one sample of the present product, so that it is never stale
 Pair = tuple[Gemm, Gemm]  # before and after
@@ -22,7 +19,7 @@ Replicates = dict[int, tuple[Measurement, Measurement]]
 
 @dataclass
 class Stopwatch:
-    bench: "Bench"
+    bench: Bench
     device: Device
     all_turns: list[Turns] = field(default_factory=list)  # all so far
     failed: dict[Gemm, str] = field(default_factory=dict)
@@ -34,7 +31,8 @@ class Stopwatch:
     def flags(self) -> list[str]:
         """What was amiss with any of the samples."""
         samples = (s for turns in self.all_turns for each in turns.samples.values() for s in each)
-        return list(dict.fromkeys(flag for each in samples for flag in flags(each, self.device)))
+        texts = (text for each in samples for text in flags(each, self.device).values())
+        return list(dict.fromkeys(texts))
 
     def alone(self, gemms: Iterable[Gemm], rounds: int, doing: str) -> dict[Gemm, Measurement]:
         """Those that run. They share a card where they can, so that their times add up."""
@@ -70,5 +68,4 @@ class Stopwatch:
         self.all_turns += all_turns
         self.bench.run(all_turns, doing)
         for turns in all_turns:
-            outcomes = {gemm: turns.outcome(gemm) for gemm in turns.gemms}
-            self.failed |= {gemm: why for gemm, why in outcomes.items() if isinstance(why, str)}
+            self.failed |= {gemm: why for gemm in turns.gemms if (why := turns.why_none(gemm))}

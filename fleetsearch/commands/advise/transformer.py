@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fleetsearch.commands.advise.blocks import KINDS, UNSPLIT, Linear, Split, experts_met
 from fleetsearch.commands.advise.config import Architecture
-from fleetsearch.commands.advise.workload import Rule, Sizes, Use
+from fleetsearch.commands.advise.workload import ModelSizes, Rule, Use
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.shape import MAX_SIDE, Layout, Shape
 
@@ -35,7 +35,7 @@ class Transformer:
                 raise InputError(f"{use.layer} would be {size}: the limit is {MAX_SIDE} a side")
 
     @property
-    def sizes(self) -> Sizes:
+    def sizes(self) -> ModelSizes:
         sizes = dict(self.architecture.sizes)
         if not self.architecture.fields.optional("heads"):
             del sizes["hidden"]  # without the heads, none is known to be valid

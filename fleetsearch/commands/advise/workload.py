@@ -6,7 +6,7 @@ from typing import Protocol
 
 from fleetsearch.records.shape import Layout, Shape
 
-Sizes = dict[str, int]
+ModelSizes = dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Rule:
 
 class Workload(Protocol):
     @property
-    def sizes(self) -> Sizes:
+    def sizes(self) -> ModelSizes:
         """The present value of each size that may change."""
 
     @property
@@ -62,7 +62,7 @@ class OneProduct:
     left_out: tuple[str, ...] = ()
 
     @property
-    def sizes(self) -> Sizes:
+    def sizes(self) -> ModelSizes:
         return self.shape._asdict()
 
     @property

@@ -3,10 +3,10 @@
 import socket
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fleetsearch.backends.registry import runs_on_torch
+from fleetsearch.backends.registry import loaded_traits
 from fleetsearch.commands.audit import merge
 from fleetsearch.commands.audit.baselines import baseline_dtype, last_passed, read_baseline
 from fleetsearch.commands.audit.files import OutFiles
@@ -17,18 +17,19 @@ from fleetsearch.commands.audit.verdicts.evidence import Reason, Standards
 from fleetsearch.commands.audit.verdicts.judge import judge
 from fleetsearch.commands.earlier_runs import from_study, like_earlier
 from fleetsearch.fleet.connect import Connection
+from fleetsearch.fleet.observer import Observer
 from fleetsearch.fleet.options import FleetOptions
 from fleetsearch.hardware.workloads import heavy_shapes
 from fleetsearch.measuring.provenance import command_digest
 from fleetsearch.measuring.recording import free_name
 from fleetsearch.measuring.run import Run
 from fleetsearch.records.audit import Audit
+from fleetsearch.records.backend_traits import VENDOR_BACKEND, traits_of
 from fleetsearch.records.device import Device
 from fleetsearch.records.errors import InputError, RunError
 from fleetsearch.records.progress import Watcher
 from fleetsearch.records.shape import Shape
-from fleetsearch.records.study import COMPLETE, FORMAT
-from fleetsearch.storage.studies import Storage
+from fleetsearch.records.study import FORMAT, Stop
 
 STUDY_SHAPES = 2
 SAVE_EVERY_S, SAVING_SHARE = 1.0, 0.1  # of the driver's time, at most
@@ -56,7 +57,6 @@ class Auditor:
             settings=_settings(request),
         )
         self._remarks: list[Reason] = []
-        self._save_after_s = 0.0
 
     def run(self) -> Audit:
         """The files are written last, so that they tell of a database that failed too."""
@@ -116,11 +116,11 @@ class Auditor:
                 if set(baseline.shapes.get(model, shapes)) != set(shapes):
                     raise InputError(f"--baseline ran other shapes on {model} than these files")
         result = judge(self._draft, standards, [*known, *self._remarks])
-        with Run() as run:
-            storage = run.enter_context(Storage(self.request.storage))
+        with Run(self.watcher) as run:
+            storage = run.open_storage(self.request.storage)
             result.study = free_name(storage, self.request.name, "audit")
             run.results = result
-            AuditStudy(storage).save(result, COMPLETE)
+            AuditStudy(storage).save(result, Stop.COMPLETE)
         return result
 
     # ---- On a fleet ----
@@ -130,29 +130,29 @@ class Auditor:
         standards = self._standards(request.options.dtype)
         options, given = _work(request, standards.baseline)
         # The vendor's kernels draw the most power, and a provider does not dispute them.
-        connection = Connection(options, gpu_backend="cublas")
+        connection = Connection(options, gpu_backend=VENDOR_BACKEND)
         cpu_is_wanted = _asks_for_cpu(request.options)
 
         def choose(device: Device) -> list[Shape]:
             before = standards.baseline.shapes.get(device.model) if standards.baseline else None
             return given or before or heavy_shapes(device, connection.table)
 
-        with Run() as run:
-            storage = run.enter_context(Storage(request.storage))
+        with Run(self.watcher) as run:
+            storage = run.open_storage(request.storage)
             self._draft.study = free_name(storage, request.name, "audit")
             study = AuditStudy(storage)
             self.files.write(unfinished(STILL_RUNNING, self._draft.started))
-            if connection.backend == "cpu" and not cpu_is_wanted:
+            if traits_of(connection.backend).on_cpu and not cpu_is_wanted:
                 return self._without_gpu(run, study, standards)
-            bench = run.connect(connection, self.watcher, given or None, standards.peak)
+            bench = run.connect(connection, given or None, standards.peak)
             inspection = Inspection(bench, standards, self._draft, request.time, request.quick)
             inspection.known += self._remarks
-            inspection.on_step = lambda: self._save_if_due(inspection, study)
             with run.stoppable():
                 cards = bench.open()
                 if not cpu_is_wanted and all(card.device.kind == "cpu" for card in cards):
                     return self._without_gpu(run, study, standards)
-                inspection.run(cards, choose)
+                with bench.fleet.observed_by(_Checkpoints(inspection, study, self.files)):
+                    inspection.run(cards, choose)
             if bench.fleet.cards or bench.fleet.missing_hosts:
                 cut_short = "" if run.stop is None else str(run.stop) or INTERRUPTED
                 run.results = result = inspection.verdicts(cut_short)
@@ -160,21 +160,32 @@ class Auditor:
         return result
 
     def _without_gpu(self, run: Run, study: AuditStudy, standards: Standards) -> Audit:
-        draft = replace(self._draft, backend=self._draft.backend or "cublas", finished=time.time())
+        draft = replace(
+            self._draft, backend=self._draft.backend or VENDOR_BACKEND, finished=time.time()
+        )
         run.results = result = judge(draft, standards, [NO_GPU])
-        study.save(result, COMPLETE)
+        study.save(result, Stop.COMPLETE)
         return result
 
-    def _save_if_due(self, inspection: Inspection, study: AuditStudy) -> None:
-        """So that a driver which is killed, or a host that dies, leaves the evidence so far."""
+
+@dataclass
+class _Checkpoints(Observer):
+    """Saves an audit as it runs, so that a driver which is killed leaves the evidence so far."""
+
+    inspection: Inspection
+    study: AuditStudy
+    files: OutFiles
+    _next_s: float = 0.0
+
+    def step(self) -> None:
         began_s = time.monotonic()
-        if began_s < self._save_after_s or not inspection.has_news():
+        if began_s < self._next_s or not self.inspection.has_news():
             return
-        so_far = inspection.verdicts(STILL_RUNNING)
-        study.save(so_far, cards=inspection.fleet.cards)
+        so_far = self.inspection.verdicts(STILL_RUNNING)
+        self.study.save(so_far, cards=self.inspection.fleet.cards)
         self.files.write(so_far)
         took_s = time.monotonic() - began_s
-        self._save_after_s = began_s + max(SAVE_EVERY_S, took_s / SAVING_SHARE)
+        self._next_s = began_s + max(SAVE_EVERY_S, took_s / SAVING_SHARE)
 
 
 def _withdrawn(so_far: Audit | None, why: str, started: float | None) -> Audit:
@@ -198,15 +209,17 @@ def _work(request: AuditRequest, baseline: Audit | None) -> tuple[FleetOptions, 
         given, options = from_study(request.study, request.storage, STUDY_SHAPES, options)
     if baseline and given and any(set(given) != set(each) for each in baseline.shapes.values()):
         raise InputError("--baseline ran other shapes: name none, and its own are used")
-    if options.named_backend == "cpu" and not request.options.named_backend:
+    if options.traits.on_cpu and not request.options.named_backend:
         raise InputError("the earlier run used the CPU: to audit the CPU, give --backend cpu")
     return options, given
 
 
 def _asks_for_cpu(options: FleetOptions) -> bool:
-    """One's own class runs where it likes. What runs on torch merely falls back on the CPU."""
-    named = options.named_backend or ""
-    return named == "cpu" or (":" in named and not runs_on_torch(named, options.code))
+    """Whether the user meant the CPU. A user's class runs where it likes; torch falls back."""
+    if options.named_backend is None:
+        return False
+    traits = loaded_traits(options.named_backend, options.code)
+    return traits.on_cpu or not (traits.built_in or traits.on_torch)
 
 
 def _require_same_work(baseline: Audit, backend: str | None, dtype: str | None) -> None:

@@ -9,6 +9,7 @@ from fleetsearch.commands.audit.files import read_audit
 from fleetsearch.commands.audit.verdicts.evidence import sound
 from fleetsearch.commands.earlier_runs import why_not_inherited
 from fleetsearch.records.audit import Audit
+from fleetsearch.records.backend_traits import traits_of
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.study import Study, StudyInfo
 from fleetsearch.storage.studies import Storage, load_study
@@ -56,7 +57,7 @@ def last_passed(
     """
 
     def suits(info: StudyInfo) -> bool:
-        by_default = info.backend != "cpu" and not why_not_inherited(info.backend)
+        by_default = not traits_of(info.backend).on_cpu and not why_not_inherited(info.backend)
         return (
             info.kind == "audit"
             and (info.backend == run.backend if run.backend else by_default)

@@ -10,7 +10,7 @@ from fleetsearch.commands.shape_options import plain_shapes
 from fleetsearch.fleet.options import FleetOptions
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.progress import Watcher
-from fleetsearch.records.sizes import Sizes
+from fleetsearch.records.sizes import SizesOption
 from fleetsearch.storage.names import DEFAULT_STORAGE
 from fleetsearch.tables.named_shapes import Shapes
 
@@ -25,9 +25,9 @@ Paths = str | Path | Iterable[str | Path]
 
 def audit(
     *,
-    m: Sizes | None = None,
-    n: Sizes | None = None,
-    k: Sizes | None = None,
+    m: SizesOption | None = None,
+    n: SizesOption | None = None,
+    k: SizesOption | None = None,
     shapes: Shapes | None = None,
     study: str | None = None,
     expect: int | None = None,

@@ -14,13 +14,14 @@ import msgspec
 
 from fleetsearch.commands.audit import prometheus
 from fleetsearch.records.audit import Audit
-from fleetsearch.records.errors import InputError, RunError
+from fleetsearch.records.errors import InputError, NewerFormatError, RunError
+from fleetsearch.records.json_text import to_json
 from fleetsearch.records.study import FORMAT
 from fleetsearch.storage.migrations import decode
-from fleetsearch.storage.writer import to_json
 from fleetsearch.tables.replacing import check_writable, replacing
 
 MAX_AUDIT_BYTES = 2**30
+OLDEST_UNCHANGED = 2  # the first format whose audits are as today's
 
 
 @dataclass
@@ -37,10 +38,14 @@ def read_audit(path: Path) -> Audit:
             text = file.read(path.stat().st_size or MAX_AUDIT_BYTES)  # a pipe has no size
         # With nothing to migrate, reading straight into the records is several times faster.
         with suppress(msgspec.ValidationError):
-            if (audit := msgspec.json.decode(text, type=Audit)).format == FORMAT:
+            if (
+                OLDEST_UNCHANGED
+                <= (audit := msgspec.json.decode(text, type=Audit)).format
+                <= FORMAT
+            ):
                 return audit
         if (version := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
-            raise InputError(f"{path} has format {version}: upgrade fleetsearch")
+            raise NewerFormatError(str(path), version)
         return decode(text, Audit)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"{path} is not an audit: {error}") from None

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from fleetsearch.commands.audit.card_log import CardLog
 from fleetsearch.commands.audit.verdicts.evidence import Reason, Standards, grouped
@@ -13,14 +13,15 @@ from fleetsearch.commands.audit.verdicts.judge import in_doubt, judge
 from fleetsearch.fleet.jobs import Job
 from fleetsearch.hardware.workloads import COPY_BYTES, streaming_bytes
 from fleetsearch.measuring.bench import Bench
-from fleetsearch.records.audit import Audit, CardAudit
+from fleetsearch.measuring.warm_up import warm_up_jobs
+from fleetsearch.records.audit import Audit, CardAudit, Load
 from fleetsearch.records.device import Device
 from fleetsearch.records.results import Gemm, Measurement
+from fleetsearch.records.roofline import Transfer
 from fleetsearch.records.shape import Shape
 from fleetsearch.records.study import Card, CardState, Verdict
 from fleetsearch.worker import card_tests
 from fleetsearch.worker.bandwidth import transfer
-from fleetsearch.worker.load import load
 from fleetsearch.worker.session import Session
 
 LOAD_S, QUICK_LOAD_S = 9.0, 1.5  # a third warms the cards up, and the rest is two rounds
@@ -28,20 +29,30 @@ ROUNDS, EXTRA_ROUNDS = 2, 2
 ROUND_S = LOAD_S / (1 + ROUNDS)
 # Cards cool between rounds, so a burn-in's are longer, but a hang is still noticed soon.
 BURN_IN_ROUNDS, LONGEST_ROUND_S = 32, 15.0
-COPY_S = 0.1
+COPY_S, COPY_SET_UP_S = 0.1, 5.0
+QUICK_SM_TEST_S, QUICK_LINK_TEST_S = 0.2, 0.1
 CARD_TEST_S = 60.0  # half a deadline: the SM test may have kernels to compile
 THE_COPY = "the copy"
 
+Keep = Callable[[CardLog, Any], None]  # puts a job's result into a card's log
+
+
+class Assignment(NamedTuple):
+    """One card's job in a step, and what the job is called if it does not run."""
+
+    log: CardLog
+    what: Shape | str
+    job: Job
+
 
 class Inspection:
-    """`on_step` is called as the work goes on, while the cards are busy."""
+    """The work of one audit on a fleet, and the evidence that it has gathered so far."""
 
     def __init__(
         self, bench: Bench, standards: Standards, draft: Audit, load_s: float | None, quick: bool
     ) -> None:
         self.bench, self.fleet = bench, bench.fleet
         self.standards, self.asked_s, self.quick = standards, load_s, quick
-        self.on_step: Callable[[], None] = lambda: None
         self._draft = replace(draft, backend=self.fleet.setup.backend, shapes={})
         self._logs: dict[str, CardLog] = {}  # by UUID
         self._copy_elements: dict[str, int] = {}  # by model
@@ -57,15 +68,15 @@ class Inspection:
             self._draft.shapes[model] = shapes = list(choose(usual))
             self._copy_elements[model] = streaming_bytes(usual) // COPY_BYTES
             self._logs |= {device.uuid: CardLog(device, len(shapes)) for device in like}
-        can = cards[0].device.can
-        if not can.self_timed:
-            self._draft.load_s = self.asked_s or (QUICK_LOAD_S if self.quick else LOAD_S)
+        source = cards[0].device.source
+        wanted_s = self.asked_s or (QUICK_LOAD_S if self.quick else LOAD_S)
+        self._draft.load_s = source.load_s(wanted_s) or None
         # First, since a load ends the service of a broken card, whose serial number is wanted.
         self._test("history", "the card's history", card_tests.history)
         if load_s := self._draft.load_s:
             self._keep_loaded(load_s)
         else:
-            self._repeat((self.asked_s or 0) if can.runs_apart else 0)
+            self._repeat(self.asked_s or 0, source.most_samples)
         self._test_the_rest()
 
     def _keep_loaded(self, load_s: float) -> None:
@@ -78,10 +89,12 @@ class Inspection:
             self._round(f"measurement {number} of {count}", left_s / count)
         self._confirm(short_s)
 
-    def _repeat(self, seconds: float) -> None:
+    def _repeat(self, seconds: float, most_rounds: int) -> None:
         """A program keeps no load up, so a burn-in runs it again and again."""
         number = 0
-        while number < ROUNDS or (self._active() and self._now_s() < seconds):
+        while number < ROUNDS or (
+            number < most_rounds and self._active() and self._now_s() < seconds
+        ):
             number += 1
             self._round(f"measurement {number}", 0.0)
         self._confirm(0.0)
@@ -95,68 +108,94 @@ class Inspection:
         """The SMs while they are hot. The memory last, as the driver scrubs it afterwards."""
         sms, link = card_tests.sms, card_tests.host_link
         if self.quick:
-            sms, link = partial(sms, seconds=0.2, every_type=False), partial(link, seconds=0.1)
+            sms = partial(sms, seconds=QUICK_SM_TEST_S, every_type=False)
+            link = partial(link, seconds=QUICK_LINK_TEST_S)
         self._test("sm_test", "the SM test", sms)
         self._test("link_test", "the host link test", link)
         if not self.quick:
             self._test("memory_test", "the memory test", card_tests.memory)
         self._test("history_after", "the card's counters", card_tests.history)
-        last_looks = [self._job(log, "the health check", Session.health) for log in self._active()]
-        self._together(last_looks, CardLog.add_health)
+        self._run_on_all("the health check", Session.health, 0.0, CardLog.add_health)
 
     # ---- Steps ----
 
     def _test(self, field: str, name: str, task: Callable[[Session], Any]) -> None:
+        """Run one of the card tests, whose result is that field of CardAudit."""
+
+        def keep(log: CardLog, result: Any) -> None:
+            log.tests[field] = result
+
         self.fleet.watcher.status(name)
-        jobs = [self._job(log, name, task, CARD_TEST_S) for log in self._active()]
-        self._together(
-            jobs, lambda log, result: log.tests.update({field: result}), may_decline=True
-        )
+        self._run_on_all(name, task, CARD_TEST_S, keep, may_decline=True)
 
     def _round(self, doing: str, seconds: float) -> None:
         start_s = self._now_s()
         self._load(doing, seconds, warm=True)
-        copy = partial(transfer, name="copy", seconds=min(COPY_S, seconds))
-        jobs = [
-            self._job(log, THE_COPY, partial(copy, elements=elements), COPY_S + 5)
-            for log in self._active()
-            if seconds and (elements := self._copy_elements.get(log.device.model))
-        ]
-        self._together(jobs, lambda log, copied: setattr(log, "round_gbs", copied and copied.gbs))
+        if seconds:
+            self._copy(min(COPY_S, seconds))
         for log in self._active():
             log.end_round(start_s, self._now_s())
 
-    def _load(self, doing: str, seconds: float, *, warm: bool) -> None:
-        self.fleet.watcher.status(doing)
-        jobs = []
+    def _copy(self, seconds: float) -> None:
+        def keep(log: CardLog, copied: Transfer | None) -> None:
+            log.round_gbs = copied.gbs if copied else None
+
+        assignments = []
         for log in self._active():
-            shapes = self._draft.shapes[log.device.model]
-            each_s, peak = seconds / len(shapes), self.bench.peak_tflops
-            for gemm in map(Gemm, shapes):
-                task = partial(load, gemm=gemm, seconds=each_s, peak_tflops=peak)
-                jobs.append(self.bench.job(task, log.device, [gemm], each_s, tag=(log, gemm.shape)))
-        self._together(jobs, lambda log, loaded: log.add_load(loaded, self._now_s(), warm=warm))
+            if elements := self._copy_elements.get(log.device.model):
+                task = partial(transfer, name="copy", elements=elements, seconds=seconds)
+                on_end = self._keeping(log, keep)
+                job = self.bench.jobs.task(task, log.device, COPY_S + COPY_SET_UP_S, on_end)
+                assignments.append(Assignment(log, THE_COPY, job))
+        self._run_step(assignments)
 
-    def _job(self, log: CardLog, name: str, task: Callable, busy_s: float = 0.0) -> Job:
-        return self.bench.job(task, log.device, busy_s=busy_s, tag=(log, name))
+    def _load(self, doing: str, seconds: float, *, warm: bool) -> None:
+        """Share `seconds` among each card's shapes. If they are not `warm`, this warms them."""
 
-    def _together(
-        self, jobs: list[Job], keep: Callable[[CardLog, Any], None], *, may_decline: bool = False
+        def keep(log: CardLog, load: Load) -> None:
+            log.add_load(load, self._now_s(), warm=warm)
+
+        self.fleet.watcher.status(doing)
+        assignments = []
+        for log in self._active():
+            device, on_end = log.device, self._keeping(log, keep)
+            shapes = self._draft.shapes[device.model]
+            gemms = [Gemm(shape, device.can.usual_layout) for shape in shapes]
+            if warm:
+                each_s = seconds / len(gemms)
+                jobs = [self.bench.jobs.load(gemm, each_s, device, on_end) for gemm in gemms]
+            else:
+                jobs = warm_up_jobs(self.bench.jobs, device, gemms, seconds, on_end)
+            assignments += [Assignment(log, *each) for each in zip(shapes, jobs, strict=True)]
+        self._run_step(assignments)
+
+    def _run_on_all(
+        self, name: str, task: Callable, busy_s: float, keep: Keep, *, may_decline: bool = False
     ) -> None:
-        """Run the jobs, and keep each result as it comes. A card that cannot do one is done."""
-        left = {self.fleet.submit(job) for job in jobs}
-        while left or self.fleet.recovering:
-            self.on_step()
-            for job in self.fleet.poll():
-                left.discard(job)
-                self._results += 1
-                if job.passed:
-                    keep(job.tag[0], job.value)
-        for (model, what), same in grouped(jobs, lambda job: (job.model, job.tag[1])).items():
-            verdicts = {job.verdict for job in same} - {Verdict.NO_CARD}
+        assignments = []
+        for log in self._active():
+            job = self.bench.jobs.task(task, log.device, busy_s, self._keeping(log, keep))
+            assignments.append(Assignment(log, name, job))
+        self._run_step(assignments, may_decline=may_decline)
+
+    def _keeping(self, log: CardLog, keep: Keep) -> Callable[[Job], None]:
+        """A job's `on_end`, which keeps its result in the card's log as soon as it comes."""
+
+        def on_end(job: Job) -> None:
+            self._results += 1
+            if job.passed:
+                keep(log, job.value)
+
+        return on_end
+
+    def _run_step(self, assignments: list[Assignment], *, may_decline: bool = False) -> None:
+        """Run the jobs at once. A card that cannot do one of them does no more."""
+        self.fleet.run(each.job for each in assignments)
+        by_work = grouped(assignments, lambda each: (each.job.model, each.what))
+        for (model, what), same in by_work.items():
+            verdicts = {each.job.verdict for each in same} - {Verdict.NO_CARD}
             left_out = verdicts == {Verdict.INFEASIBLE} and self._leave_out(model, what)
-            for job in same:
-                log = job.tag[0]
+            for log, _, job in same:
                 excused = (left_out or may_decline) and job.verdict == Verdict.INFEASIBLE
                 if not (job.passed or excused or log.unfinished):
                     log.unfinished = f"{what} did not run: {job.reason}"

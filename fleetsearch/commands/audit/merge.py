@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fleetsearch.commands.audit.files import read_audit, unfinished_path
+from fleetsearch.commands.audit.files import OLDEST_UNCHANGED, read_audit, unfinished_path
+from fleetsearch.commands.audit.verdicts import baseline
 from fleetsearch.commands.audit.verdicts.evidence import Reason
 from fleetsearch.records.audit import Audit, CardAudit
 from fleetsearch.records.errors import InputError
@@ -17,12 +18,9 @@ _SHARED_SETTINGS = ("command", "kernel", "table", "slots", "time", "quick")
 # What a host's own options or run found, and the records alone would not show again.
 _KEPT = {
     *("no_gpu", "unfinished", "host_missing", "too_few_cards", "too_many_cards", "left_out"),
-    *("rate_below_baseline", "bandwidth_below_baseline", "stale_file", "gpus_unused"),
+    *("stale_file", "gpus_unused", *baseline.Code),
 }
-_KEPT_OF_CARDS = {
-    *("rate_below_baseline", "bandwidth_below_baseline", "rate_below_minimum", "rate_below_floor"),
-    *("card_moved", "driver_changed", "versions_changed"),
-}
+_KEPT_OF_CARDS = {"rate_below_minimum", "rate_below_floor", *baseline.Code}
 
 Audits = dict[Path, Audit]
 
@@ -50,7 +48,7 @@ def read_audits(paths: Sequence[Path]) -> Audits:
 
 
 def _checked(audit: Audit, path: Path) -> Audit:
-    if audit.format < 2:
+    if audit.format < OLDEST_UNCHANGED:
         raise InputError(f"{path} is from an earlier release, without the evidence: audit again")
     for card in audit.cards:
         if not _is_consistent(card) or (card.tflops and not audit.shapes.get(card.device.model)):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
-from fleetsearch.records.audit import Load, Series, Spell, Spells, Throttling
+from fleetsearch.records.audit import Load, Series, Slowdown, Slowdowns, Throttling
 from fleetsearch.records.reading import Throttle
 from fleetsearch.records.shape import Shape
 
@@ -17,7 +17,7 @@ BEYOND_SCATTER = 6.0  # standard deviations of the card's own windows
 RECENT_WINDOWS = 512  # of a shape, which give its usual rate. So the rate may drift with heat
 FEWEST_RECENT = 10  # with fewer, a job's own windows count too
 SETTLED_S = 0.5  # of a warm-up: its limiter has taken hold
-LISTED_SPELLS = 8
+LISTED_SLOWDOWNS = 8
 
 T = TypeVar("T")
 
@@ -70,7 +70,7 @@ class Timeline:
         self._series: dict[Shape, Thinned[Stretch]] = defaultdict(
             lambda: Thinned(most, Stretch.then)
         )
-        self._spells = _SpellFinder()
+        self._slowdowns = _SlowdownFinder()
         self._throttling: dict[int, Throttling] = {}
         self._throttled_s: dict[int, float] = {}  # by bit: how long it has been set by now
         self._end_s = 0.0
@@ -90,9 +90,9 @@ class Timeline:
             self.loaded_s += total_s
         self.windows += len(stretches)
         if warm:
-            self._spells.add(shape, stretches, load.lead_in)
+            self._slowdowns.add(shape, stretches, load.lead_in)
         else:
-            self._spells.warm_up(shape, stretches)
+            self._slowdowns.warm_up(shape, stretches)
 
     def _count_throttling(self, bits: int, window: Stretch) -> None:
         lasting = {}
@@ -115,8 +115,8 @@ class Timeline:
             for shape, kept in self._series.items()
         ]
 
-    def spells(self) -> Spells:
-        return self._spells.found()
+    def spells(self) -> Slowdowns:
+        return self._slowdowns.found()
 
     def throttling(self) -> list[Throttling]:
         return list(self._throttling.values())
@@ -125,13 +125,13 @@ class Timeline:
 _KNOWN_BITS = sum(Throttle)
 
 
-class _SpellFinder:
+class _SlowdownFinder:
     """Holds each window against the card's recent rate on its shape, leaving out slow ones."""
 
     def __init__(self) -> None:
         self._recent: dict[Shape, deque[float]] = defaultdict(lambda: deque(maxlen=RECENT_WINDOWS))
-        self._ended = Spells()
-        self._open: Spell | None = None
+        self._ended = Slowdowns()
+        self._open: Slowdown | None = None
         self._open_on: set[Shape] = set()  # another shape's usual rate may itself be a slow one
         self._cold: dict[Shape, list[float]] = {}
 
@@ -161,12 +161,12 @@ class _SpellFinder:
                 self._ended, self._open = replace(self.found(), ongoing=False), None
                 self._open_on.clear()
 
-    def found(self) -> Spells:
-        ended, spell = self._ended, self._open
-        if not spell or not _counts(spell):
+    def found(self) -> Slowdowns:
+        ended, slowdown = self._ended, self._open
+        if not slowdown or not _counts(slowdown):
             return ended
-        listed = (*ended.listed[: LISTED_SPELLS - 1], spell)
-        return Spells(ended.count + 1, ended.seconds + spell.seconds, listed, ongoing=True)
+        listed = (*ended.listed[: LISTED_SLOWDOWNS - 1], slowdown)
+        return Slowdowns(ended.count + 1, ended.seconds + slowdown.seconds, listed, ongoing=True)
 
 
 def _usual(rates: Sequence[float]) -> tuple[float, float]:
@@ -176,18 +176,20 @@ def _usual(rates: Sequence[float]) -> tuple[float, float]:
     return usual, math.log(high / usual) / 0.757  # the gap between these in a normal distribution
 
 
-def _counts(spell: Spell) -> bool:
+def _counts(slowdown: Slowdown) -> bool:
     """A program's one run may be long, and is still only one sample."""
-    return spell.lowest_share <= DEEP_SHARE or (spell.seconds >= LONG_S and spell.windows > 2)
+    return slowdown.lowest_share <= DEEP_SHARE or (
+        slowdown.seconds >= LONG_S and slowdown.windows > 2
+    )
 
 
-def _extended(spell: Spell | None, window: Stretch, share: float) -> Spell:
-    if spell is None:
-        return Spell(window.start_s, window.end_s, window.weight, 1, share, share)
-    seconds = spell.seconds + window.weight
-    mean = spell.share + (share - spell.share) * window.weight / seconds
-    lowest = min(spell.lowest_share, share)
-    return Spell(spell.start_s, window.end_s, seconds, spell.windows + 1, mean, lowest)
+def _extended(slowdown: Slowdown | None, window: Stretch, share: float) -> Slowdown:
+    if slowdown is None:
+        return Slowdown(window.start_s, window.end_s, window.weight, 1, share, share)
+    seconds = slowdown.seconds + window.weight
+    mean = slowdown.share + (share - slowdown.share) * window.weight / seconds
+    lowest = min(slowdown.lowest_share, share)
+    return Slowdown(slowdown.start_s, window.end_s, seconds, slowdown.windows + 1, mean, lowest)
 
 
 def _short(values: Iterable[float]) -> tuple[float, ...]:

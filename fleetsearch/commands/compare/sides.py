@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from fleetsearch.records.errors import InputError
+from fleetsearch.records.flags import Flag, released_codes
 from fleetsearch.records.shape import Shape
 from fleetsearch.records.study import Study, Verdict
 from fleetsearch.tables.cells import parse_time, parse_word
 from fleetsearch.tables.products import ProductList
-from fleetsearch.tables.result_files import parse_versions, timing
+from fleetsearch.tables.result_files import parse_versions
 from fleetsearch.tables.shape_files import SIDES, timed_rows
 from fleetsearch.tables.sheet import Sheet
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _COLUMNS = (
-    *("backend", "model", "timing", "devicekind", "versions", "flags", "state"),
+    *("backend", "model", "timing", "devicekind", "versions", "flags", "flagcodes", "state"),
     *("tflopslow", "tflopshigh", "samples"),
 )
 _NEVER_RUN = "unfinished", Verdict.INTERRUPTED
@@ -82,19 +83,16 @@ def _of_study(study: Study) -> ComparedRun:
     info = study.info
     side = ComparedRun(study.name, device_kinds={info.device_kind})
     side.add_versions(info.versions | {k: v for k, v in info.settings.items() if k == "command"})
-    doubted = {uuid for uuid, card in study.cards.items() if card.wrong_answers}
     for trial in study.trials:
         if each := trial.measurement:
-            how = timing(each, info.can)
+            how = info.source.timing(sustained=each.sustained)
             labels = Labels(each.dtype, each.layout, each.backend, info.model, how)
-            seconds = None if each.card in doubted else each.seconds
+            seconds = each.seconds if study.trusts(each.card) else None
             side.timings.append(
                 Timing(each.shape, each.batch, labels, seconds, each.error, each.samples)
             )
         elif trial.verdict and trial.verdict not in _NEVER_RUN:
-            labels = Labels(
-                info.dtype, info.settings.get("layout", "nt"), info.backend, info.model, ""
-            )
+            labels = Labels(info.dtype, info.layout, info.backend, info.model, "")
             side.timings.append(Timing(trial.shape, 1, labels, None))
     return side
 
@@ -110,9 +108,10 @@ def _of_table(sheet: Sheet) -> ComparedRun:
         return Labels(dtype or "", layout or "", backend, model, parse_word(how))
 
     for (shape, dtype, layout, batch), seconds, cells in timed_rows(sheet, listing, _COLUMNS):
-        *texts, flags, state, low, high, samples = cells
+        *texts, flags, codes, state, low, high, samples = cells
         if state not in _NEVER_RUN:
-            believed = None if "wrong answer" in flags else seconds
+            wrong = Flag.WRONG_CARD in (codes.split() or released_codes(flags))
+            believed = None if wrong else seconds
             spread = _spread(low, high, samples, sheet.delimiter) if high else ()
             labels = labelled(dtype, layout, *texts)
             side.timings.append(Timing(shape, batch or 1, labels, believed, *spread))

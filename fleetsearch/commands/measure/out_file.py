@@ -1,17 +1,26 @@
 """Writing `--out`, so that a run that was cut short never replaces more rows with fewer."""
 
+from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fleetsearch.records.errors import InputError
 from fleetsearch.tables.products import ProductList
-from fleetsearch.tables.result_files import write_table
+from fleetsearch.tables.result_files import check_output, write_table
 from fleetsearch.tables.shape_files import SIDES, timed_rows
 from fleetsearch.tables.sheet import Sheet
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+
+def check_out(out: Path, inputs: Sequence[object]) -> None:
+    """Refuse, before anything is measured, a file that cannot or must not be written."""
+    check_output(out)
+    paths = [Path(each) for each in inputs if isinstance(each, str | Path)]
+    if out.resolve() in [path.resolve() for path in paths]:
+        raise InputError(f"--out {out} would overwrite the file that is being read")
 
 
 def write_rows(frame: "DataFrame", out: Path, cut_short: bool) -> None:

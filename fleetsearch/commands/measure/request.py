@@ -3,20 +3,33 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fleetsearch.fleet.options import FleetOptions, check_backend
+from fleetsearch.records.backend_traits import BUILT_IN, traits_of
 from fleetsearch.records.dtype_names import dtype_name
 from fleetsearch.records.errors import InputError
-from fleetsearch.records.sizes import Sizes, parse_axis
+from fleetsearch.records.sizes import SizesOption, parse_sizes
 from fleetsearch.tables.named_shapes import Shapes, check_count, wanted_products
 from fleetsearch.tables.products import Listed, ProductList
 
 Backends = str | Callable | Sequence[str | Callable]
 
 MAX_SHAPES = 100_000
-_ON_NVIDIA = ("numba", "cublas")  # in the order in which they are chosen to open the fleet
+
+
+@dataclass(frozen=True)
+class MeasureRequest:
+    """The products to time, and how. None means that the option was not given."""
+
+    listing: ProductList
+    backends: Sequence[str]  # that take turns. Empty: the fleet's own
+    layout: str | None
+    objective: str
+    repeats: int | None
+    peak: float | None
+    bandwidth: float | None
 
 
 def with_backends(
@@ -34,17 +47,14 @@ def with_backends(
         elif item not in names:
             check_backend(item)
             names.append(item)
-    if "cpu" in names and set(names) & set(_ON_NVIDIA):
+    on_nvidia = [name for name, traits in BUILT_IN.items() if traits.needs_nvidia and name in names]
+    if on_nvidia and any(traits_of(name).on_cpu for name in names):
         raise InputError("the cpu backend cannot take turns with the others on one device")
-    first = next((name for name in (*_ON_NVIDIA, *names) if name in names), None)
+    first = next(iter(on_nvidia or names), None)
     options = FleetOptions(backend=first, code=code, **fleet)
-    if names[1:] and times_itself(options):
+    if names[1:] and not options.source.holds_load:
         raise InputError(f"the {first} backend cannot take turns with the others on one device")
     return options, names
-
-
-def times_itself(options: FleetOptions) -> bool:
-    return options.command is not None or options.table is not None
 
 
 def dtype_names(dtype: object) -> list[str]:
@@ -61,7 +71,7 @@ def _items(given: Any) -> list[Any]:
 
 
 def listed_products(
-    sides: dict[str, Sizes | None], shapes: Shapes | None, storage: str, options: FleetOptions
+    sides: dict[str, SizesOption | None], shapes: Shapes | None, storage: str, options: FleetOptions
 ) -> tuple[ProductList, FleetOptions]:
     """Text that names no file names a study, whose backend is used unless another is given."""
     if not isinstance(shapes, str) or os.path.lexists(shapes) or any(sides.values()):
@@ -77,17 +87,17 @@ def listed_products(
     if not products:
         raise InputError(f"the study {study.name!r} has no measured shape")
     same_backend = like_earlier(options, study.info.backend, study.info.dtype)
-    if not times_itself(options):  # then each product's own type can be asked for
+    if options.source.holds_load:  # then each product's own type can be asked for
         same_backend = replace(same_backend, dtype=options.dtype)
     return ProductList(list(dict.fromkeys(products))), same_backend
 
 
 def apply_options(
-    listing: ProductList, dtypes: Sequence[str], layout: str | None, batch: Sizes | None
+    listing: ProductList, dtypes: Sequence[str], layout: str | None, batch: SizesOption | None
 ) -> None:
     """Each option's values take the place of the column of that name."""
     given: dict[str, Sequence[Any]] = {"dtype": dtypes, "layout": [layout] if layout else []}
-    given["batch"] = [] if batch is None else parse_axis("batch", batch)
+    given["batch"] = [] if batch is None else parse_sizes("batch", batch)
     for name, values in given.items():
         if not values:
             continue

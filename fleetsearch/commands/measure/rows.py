@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from fleetsearch import __version__
 from fleetsearch.hardware.roofline import reason
+from fleetsearch.measuring.bench import Bench
+from fleetsearch.measuring.notes import fault_lines, run_notes
 from fleetsearch.measuring.turns import Turns
 from fleetsearch.records.results import combine
 from fleetsearch.records.study import unit
@@ -14,7 +16,6 @@ from fleetsearch.tables.result_files import MEASUREMENT_COLUMNS, measurement_row
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from fleetsearch.measuring.bench import Bench
 
 COLUMNS = (*MEASUREMENT_COLUMNS, "ratio", "reason")
 _TYPES = {"samples": "Int64", "index": "Int64"} | dict.fromkeys(
@@ -23,7 +24,7 @@ _TYPES = {"samples": "Int64", "index": "Int64"} | dict.fromkeys(
 
 
 def as_frame(
-    all_turns: Sequence[Turns], bench: "Bench", peak: float | None, bandwidth: float | None
+    all_turns: Sequence[Turns], bench: Bench, peak: float | None, bandwidth: float | None
 ) -> "DataFrame":
     import pandas as pd
 
@@ -35,17 +36,17 @@ def as_frame(
                 row["ratio"] = row["tflops"] / baseline if "tflops" in row else None
         rows += together
     frame = pd.DataFrame(rows, columns=COLUMNS).astype(_TYPES)
-    frame.attrs["notes"] = bench.notes()
-    frame.attrs["faults"] = bench.faults()
+    frame.attrs["notes"] = run_notes(bench)
+    frame.attrs["faults"] = fault_lines(bench)
     return frame
 
 
 def _rows(
-    turns: Turns, bench: "Bench", peak: float | None, bandwidth: float | None
+    turns: Turns, bench: Bench, peak: float | None, bandwidth: float | None
 ) -> Iterator[dict[str, Any]]:
     for gemm in turns.gemms:
-        device, samples = bench.device(turns.model, gemm.backend, gemm.dtype), turns.outcome(gemm)
-        if isinstance(samples, str):
+        device = bench.views.device(turns.model, gemm.backend, gemm.dtype)
+        if why := turns.why_none(gemm):
             yield gemm.shape._asdict() | {
                 "backend": gemm.backend,
                 "dtype": device.dtype,
@@ -54,7 +55,7 @@ def _rows(
                 "unit": unit(device.dtype),
                 "model": turns.model,
                 "device_kind": device.kind,
-                "reason": samples,
+                "reason": why,
             }
             continue
         assert turns.card
@@ -62,6 +63,6 @@ def _rows(
         if gemm.backend == bench.fleet.setup.backend:  # hosts may differ in their drivers
             device = replace(device, versions=card.versions)
         device = replace(device, model=turns.model, host=card.host, index=card.index)
-        measured = combine(samples[:1] if device.can.recorded else samples)
+        measured = combine(turns.samples[gemm])
         row = measurement_row(measured, device, {"fleetsearch": __version__})
         yield row | {"reason": reason(measured, device, peak, bandwidth)}

@@ -59,7 +59,6 @@ class RoofFinder:
 
     def run(self, shapes: Sequence[Shape], table: np.ndarray | None) -> None:
         own, found = self.device.dtype, self.roofline
-        self.bench.warm_up([self.card])
         self._memory()
         placed = self._bursts(shapes or typical_shapes(self.device), own, BURSTS, "the shapes")
         fastest = [each.shape for each in sorted(placed, key=lambda each: -each.tflops)[:1]]
@@ -79,7 +78,7 @@ class RoofFinder:
             best = max(tried, key=lambda each: each.tflops).shape
             for fresh in self._bursts([best], dtype, BURSTS, what):
                 self.roofline.compute[dtype] = fresh
-                for flag in flags(fresh, device):
+                for flag in flags(fresh, device).values():
                     self._note(f"{dtype}: {flag}")
 
     def _explained(self, measured: Measurement) -> Explained:
@@ -110,7 +109,7 @@ class RoofFinder:
         if not self.trusted:
             return None
         task = partial(transfer, name=name, elements=size_bytes // COPY_BYTES, seconds=seconds)
-        (job,) = self.bench.fleet.run([self.bench.job(task, self.device, (), TRANSFER_SET_UP_S)])
+        (job,) = self.bench.fleet.run([self.bench.jobs.task(task, self.device, TRANSFER_SET_UP_S)])
         if not job.passed:
             self._note(f"{name} could not be measured: {job.reason}")
         return job.value
@@ -120,7 +119,8 @@ class RoofFinder:
     ) -> list[Measurement]:
         if not self.trusted:
             return []
-        gemms = tuple(dict.fromkeys(Gemm(shape, dtype=dtype) for shape in shapes))
+        layout = self.device.can.usual_layout
+        gemms = tuple(dict.fromkeys(Gemm(shape, layout, dtype=dtype) for shape in shapes))
         turns = Turns(self.device.model, gemms, rounds, only_on=self.card)
         self.bench.run([turns], f"timing {what} on {self.device.name}")
         for why in turns.refused.values():

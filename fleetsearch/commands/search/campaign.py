@@ -2,24 +2,26 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from fleetsearch.commands.search.confirm import FINALISTS, Confirmation
 from fleetsearch.commands.search.continuing import check_same, continued
-from fleetsearch.commands.search.loop import Loop, control_guesses
+from fleetsearch.commands.search.model_search import ModelSearch
 from fleetsearch.commands.search.request import SearchRequest
 from fleetsearch.fleet.dispatch import Fleet
+from fleetsearch.fleet.observer import Observer
 from fleetsearch.measuring.bench import Bench
 from fleetsearch.measuring.provenance import study_info
 from fleetsearch.measuring.recording import sibling_name
 from fleetsearch.records.device import Device
 from fleetsearch.records.errors import InputError
-from fleetsearch.records.study import Card, CardState, Incident, Study, StudyInfo
-from fleetsearch.samplers.space import Space
+from fleetsearch.records.study import Card, CardState, Incident, Stop, Study, StudyInfo
+from fleetsearch.samplers.shape_arrays import ShapeArray
+from fleetsearch.samplers.space import search_space
 from fleetsearch.storage.studies import Storage
 
 
-class Campaign:
+class Campaign(Observer):
+    """The searches of one run. Each begins when the first card of its model has opened."""
+
     def __init__(
         self,
         fleet: Fleet,
@@ -27,128 +29,136 @@ class Campaign:
         name: str,
         earlier: Study | None,
         request: SearchRequest,
-        rows: np.ndarray | None,
+        rows: ShapeArray | None,
     ) -> None:
-        self.fleet, self.storage, self.name, self.earlier = fleet, storage, name, earlier
-        self.request, self.rows = request, rows
-        self.loops: dict[str, Loop] = {}
-        # Of other models, until one shows that the study is this fleet's.
+        """`earlier` is the study to continue, and `rows` are a replay table's shapes."""
+        self._fleet, self._storage, self._name, self._earlier = fleet, storage, name, earlier
+        self._request, self._rows = request, rows
+        self._searches: dict[str, ModelSearch] = {}  # by model
+        self._unconfirmed: list[ModelSearch] = []
+        # Cards of other models, until one shows that the earlier study is this fleet's.
         self._held: list[Card] = []
         self._unfiled: dict[Incident, None] = {}  # met before there was a study to hold them
-        fleet.on_card = self._add_card
-        fleet.on_incident = self._record
-        fleet.control_guesses = lambda device: control_guesses(
-            self.loops[device.model].space, device
-        )
 
     @property
     def studies(self) -> list[Study]:
-        return [loop.study for loop in self.loops.values()]
+        return [search.study for search in self._searches.values()]
 
     def run(self) -> None:
-        reason = "it was interrupted"
+        reason: str = Stop.INTERRUPTED
         try:
-            self._search()
-            for loop in list(self.loops.values()):
-                self._confirm(loop)
+            with self._fleet.observed_by(self):
+                self._fleet.run_until(self._searched)
+                while self._unconfirmed:
+                    self._confirm(self._unconfirmed.pop(0))
+                    self._fleet.run_until(self._searched)  # a new model may have opened meanwhile
         except Exception as error:
             reason = str(error)
             raise
         finally:
-            for loop in self.loops.values():
-                loop.close(reason)
+            for search in self._searches.values():
+                search.close(reason)
             self._file_unopened()
 
-    def _search(self) -> None:
-        fleet, loops = self.fleet, self.loops.values()
-        while (
-            not (loops and all(loop.done for loop in loops)) or fleet.recovering or self._coming()
-        ):
-            for job in fleet.poll():
-                job.tag.collect(job)
-            for loop in loops:
-                loop.step()
-            if loops:
-                fleet.watcher.status("; ".join(loop.status() for loop in loops))
-            elif not fleet.starting:
-                if self.earlier and self._held:
-                    check_same(self.earlier, model=self._held[0].device.model)
-                raise fleet.no_device()
+    def _searched(self) -> bool:
+        """Whether every search that has yet to be confirmed has ended."""
+        fleet = self._fleet
+        if not self._searches:
+            if fleet.starting:
+                return False
+            if self._earlier and self._held:
+                check_same(self._earlier, model=self._held[0].device.model)
+            raise fleet.no_device()
+        if self._unconfirmed:
+            fleet.watcher.status("; ".join(search.status() for search in self._unconfirmed))
+        # A card that is still opening may be of another model, and is awaited if there is time.
+        awaited = fleet.starting and not self._request.time
+        return not awaited and all(search.done for search in self._unconfirmed)
 
-    def _coming(self) -> bool:
-        """A card that is still opening may be of another model, or be the fastest."""
-        return self.fleet.starting and not self.request.time
+    def _confirm(self, search: ModelSearch) -> None:
+        search.end_time_limit()
+        if self._request.confirm and (shapes := search.finalists(FINALISTS)):
+            confirmation = Confirmation(search.bench, search.study.info)
+            headline = confirmation.headline(shapes, search.layout)
+            if headline.burst or not search.study.headline:
+                search.study.headline = headline
+                search.writer.save("headline")
 
-    def _confirm(self, loop: Loop) -> None:
-        if self.request.confirm and (shapes := loop.finalists(FINALISTS)):
-            confirmation = Confirmation(loop.bench, loop.study.info, loop.device)
-            headline = confirmation.headline(shapes, loop.layout)
-            if headline.burst or not loop.study.headline:
-                loop.study.headline = headline
-                loop.writer.save("headline")
+    # ---- Following the fleet ----
 
-    def _add_card(self, card: Card) -> None:
+    def step(self) -> None:
+        for search in self._searches.values():
+            search.step()
+
+    def card_opened(self, card: Card) -> None:
         device = card.device
-        awaited = self.earlier and not self.loops and not self._renamed(device)
-        if self.earlier and awaited and device.model != self.earlier.info.model:
+        if self._earlier and not self._searches and not self._is_earlier_model(device):
             self._held.append(card)
             return
-        if device.model not in self.loops:
-            self.loops[device.model] = self._open(device)
+        if device.model not in self._searches:
+            self._searches[device.model] = search = self._begin(device)
+            self._unconfirmed.append(search)
             for note in device.notes:
-                self.fleet.watcher.note(note)
-        self.loops[device.model].add_card(card)
+                self._fleet.watcher.note(note)
+        self._searches[device.model].add_card(card)
         held, self._held = self._held, []
         for each in held:
-            self._add_card(each)
+            self.card_opened(each)
         unfiled, self._unfiled = self._unfiled, {}
         for incident in unfiled:
-            self._record(incident)
+            self.fault_changed(incident)
 
-    def _renamed(self, device: Device) -> bool:
+    def fault_changed(self, incident: Incident) -> None:
+        searches = list(self._searches.values())
+        owners = [search for search in searches if incident.card in search.study.cards]
+        if searches:
+            (owners or searches)[0].record(incident)
+        else:
+            self._unfiled[incident] = None
+
+    # ---- The studies ----
+
+    def _is_earlier_model(self, device: Device) -> bool:
         """A program's device is named after it, so the same program may come under a new name."""
-        return self.request.same_program and device.can.runs_apart
+        assert self._earlier
+        return self._request.same_program or device.model == self._earlier.info.model
 
-    def _open(self, device: Device) -> Loop:
-        name = sibling_name(self.name, device.model) if self.loops else self.name
-        self.storage.hold(name)
-        study = self.storage.load(name) if self.loops else self.earlier
-        request = self.request.completed(study.info if study else None)
-        if request.objective == "sustained" and device.can.self_timed:
-            raise InputError(f"the {device.kind} backend cannot measure a sustained rate")
+    def _begin(self, device: Device) -> ModelSearch:
+        storage, is_first = self._storage, not self._searches
+        name = self._name if is_first else sibling_name(self._name, device.model)
+        storage.hold(name)
+        study = self._earlier if is_first else storage.load(name)
+        request = self._request.completed(study.info if study else None)
+        if request.objective not in device.source.objectives:
+            raise InputError(f"the {device.kind} backend cannot measure a {request.objective} rate")
         if request.layout not in device.can.layouts:
             has = " or ".join(device.can.layouts)
             raise InputError(f"--layout {request.layout}: this backend and type have only {has}")
-        space = Space(request.axes, device, self.rows)
-        info = _with_request(study_info("search", self.fleet.setup, device), request)
+        space = search_space(request.axes, device, self._rows)
+        info = _with_request(study_info("search", self._fleet.setup, device), request)
         if study:
-            model = None if self._renamed(device) else info.model
+            model = None if request.same_program else info.model
             check_same(study, backend=info.backend, dtype=info.dtype, model=model)
             check_same(study, objective=request.objective, layout=request.layout)
             check_same(study, **{name: info.versions.get(name) for name in ("table", "function")})
             study.info = continued(study.info, info)
-        study = study or self.storage.create(name, info)
-        self.fleet.watcher.note(f"study {name}: {info.label}")
-        bench = Bench(self.fleet, study.info.peak_tflops, {device.model: device})
-        return Loop(bench, study, self.storage.writer(study), request, space)
-
-    def _record(self, incident: Incident) -> None:
-        owners = [loop for loop in self.loops.values() if incident.card in loop.study.cards]
-        if loop := next(iter(owners or self.loops.values()), None):
-            loop.record(incident)
-        else:
-            self._unfiled[incident] = None
+        study = study or storage.create(name, info)
+        self._fleet.watcher.note(f"study {name}: {info.label}")
+        bench = Bench(self._fleet, study.info.peak_tflops)
+        bench.devices[device.model] = device
+        return ModelSearch(bench, device, study, storage.writer(study), request, space)
 
     def _file_unopened(self) -> None:
         """Cards that never opened have no model, so the first study accounts for them."""
-        for loop in list(self.loops.values())[:1]:
-            cards = loop.study.cards
-            for stale in [key for key, card in cards.items() if card.device.model == "unknown"]:
-                del cards[stale]
-            for card in self.fleet.cards:
-                if card.device.model == "unknown" and card.state != CardState.STARTING:
-                    cards.setdefault(card.key, card)
-            loop.writer.save("cards")
+        if not (first := next(iter(self._searches.values()), None)):
+            return
+        cards = first.study.cards
+        for stale in [key for key, card in cards.items() if card.device.model == "unknown"]:
+            del cards[stale]
+        for card in self._fleet.cards:
+            if card.device.model == "unknown" and card.state != CardState.STARTING:
+                cards.setdefault(card.key, card)
+        first.writer.save("cards")
 
 
 def _with_request(info: StudyInfo, request: SearchRequest) -> StudyInfo:

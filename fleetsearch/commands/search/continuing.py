@@ -11,7 +11,7 @@ from fleetsearch.records.study import Card, Study, StudyInfo
 def check_same(study: Study, **now: str | None) -> None:
     """Refuse to mix measurements of different things in one study."""
     info = study.info
-    stored = {"layout": "nt"} | vars(info) | info.settings | info.versions
+    stored = {"layout": info.layout} | vars(info) | info.settings | info.versions
     for what, value in now.items():
         if value is not None and value != stored.get(what):
             raise InputError(
@@ -43,4 +43,4 @@ def continued(before: StudyInfo, now: StudyInfo) -> StudyInfo:
 def stays_quarantined(study: Study, card: Card) -> bool:
     """Other faults may have been the host's, so the card gets the control again."""
     kinds = {each.fault.kind for each in study.incidents if each.card == card.device.uuid}
-    return card.wrong_answers > 0 or FaultKind.HARDWARE in kinds
+    return not card.trusted or FaultKind.HARDWARE in kinds

@@ -8,9 +8,10 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.trial import TrialState
 
+from fleetsearch.records.device import Device
 from fleetsearch.records.shape import Shape
-from fleetsearch.records.sizes import Axis
 from fleetsearch.records.study import StudyInfo
+from fleetsearch.samplers.axis import Axis
 from fleetsearch.samplers.de import DESampler
 from fleetsearch.samplers.guided import GuidedSampler
 from fleetsearch.samplers.space import Space
@@ -35,6 +36,7 @@ class Proposer:
     def __init__(
         self,
         space: Space,
+        device: Device,
         sampler: str,
         seed: int,
         info: StudyInfo,
@@ -53,19 +55,21 @@ class Proposer:
         seed += len(past)  # or a continued study would be offered its own first shapes again
         self._rng = np.random.default_rng(seed)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._study = optuna.create_study(direction="maximize", sampler=self._sampler(seed, info))
+        self._study = optuna.create_study(
+            direction="maximize", sampler=self._sampler(seed, info, device)
+        )
         for shape, score in past.items():
             self.tell(shape, score)
 
     def _range(self, axis: Axis) -> BaseDistribution:
+        sizes = axis.sizes
         if not self._guided:
-            return IntDistribution(0, len(axis) - 1)
-        if isinstance(axis, range) or self._space.rows is not None:
-            return IntDistribution(axis[0], axis[-1], step=getattr(axis, "step", 1))
-        return CategoricalDistribution(axis)
+            return IntDistribution(0, len(sizes) - 1)
+        if isinstance(sizes, range) or self._space.rows is not None:
+            return IntDistribution(sizes[0], sizes[-1], step=getattr(sizes, "step", 1))
+        return CategoricalDistribution(sizes)
 
-    def _sampler(self, seed: int, info: StudyInfo) -> optuna.samplers.BaseSampler:
-        device = self._space.device
+    def _sampler(self, seed: int, info: StudyInfo, device: Device) -> optuna.samplers.BaseSampler:
         match self._name:
             case "guided":
                 return GuidedSampler(

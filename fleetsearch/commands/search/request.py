@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, cast, get_args
 from fleetsearch.records.checks import OBJECTIVES, check_choice, check_positive
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.shape import Layout
-from fleetsearch.records.sizes import Axis, axis_text, parse_axis
+from fleetsearch.records.sizes import Sizes, parse_sizes, sizes_text
 
 if TYPE_CHECKING:
     from fleetsearch.records.study import StudyInfo
@@ -18,7 +18,7 @@ SAMPLERS = ("guided", "de", "tpe", "cmaes", "random", "grid")
 class SearchRequest:
     """None means not given: a continued study then keeps its own."""
 
-    axes: tuple[Axis | None, ...]
+    axes: tuple[Sizes | None, ...]
     sampler: str | None = None
     objective: str | None = None
     seed: int = 0
@@ -46,12 +46,12 @@ class SearchRequest:
         request = replace(
             self,
             axes=tuple(
-                axis or (parse_axis(name, stored[name]) if name in stored else None)
+                axis or (parse_sizes(name, stored[name]) if name in stored else None)
                 for name, axis in zip("mnk", self.axes, strict=True)
             ),
             sampler=self.sampler or stored.get("sampler", SAMPLERS[0]),
             objective=self.objective or stored.get("objective", OBJECTIVES[0]),
-            layout=self.layout or cast(Layout, stored.get("layout", "nt")),
+            layout=self.layout or cast(Layout, earlier.layout if earlier else "nt"),
         )
         if not earlier:
             return request
@@ -63,6 +63,6 @@ class SearchRequest:
         )
 
     def settings(self) -> dict[str, str]:
-        given = {name: axis_text(a) for name, a in zip("mnk", self.axes, strict=True) if a}
+        given = {name: sizes_text(a) for name, a in zip("mnk", self.axes, strict=True) if a}
         kept = "sampler", "objective", "layout", "seed"
         return given | {name: str(getattr(self, name)) for name in kept}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fleetsearch.backends.nvidia.nvml import UNREADABLE, local_gpus
-from fleetsearch.backends.registry import runs_on_torch
+from fleetsearch.backends.registry import loaded_traits
 from fleetsearch.records.device import Device
 from fleetsearch.records.errors import RunError
 from fleetsearch.records.faults import DeviceError, Fault, FaultKind
@@ -69,6 +69,9 @@ def open_device(session: Session) -> Opened:
     device = session.open()[1]
     if device.kind == "cpu" and os.environ.get("CUDA_VISIBLE_DEVICES", "").startswith(UNREADABLE):
         raise DeviceError(FaultKind.BUSY, "the card does not answer: check `nvidia-smi`")
-    if device.kind == "cpu" or not runs_on_torch(session.setup.backend, session.setup.code):
+    if (
+        device.kind == "cpu"
+        or not loaded_traits(session.setup.backend, session.setup.code).on_torch
+    ):
         return Opened(device, 1)
     return Opened(device, sys.modules["torch"].accelerator.device_count())

@@ -10,9 +10,10 @@ from importlib.util import find_spec
 from fleetsearch.backends.cpu.backend import CPU_DTYPES
 from fleetsearch.backends.nvidia.nvml import LocalGpu, local_gpus
 from fleetsearch.backends.nvidia.requirements import check_cuda_install
-from fleetsearch.backends.registry import CUDA_BACKENDS, backend_class, runs_on_torch
+from fleetsearch.backends.registry import backend_class, loaded_traits
 from fleetsearch.fleet.discovery.census import take_census
 from fleetsearch.fleet.options import FleetOptions, names_device
+from fleetsearch.records.backend_traits import CPU_BACKEND
 from fleetsearch.records.errors import InputError, RunError
 
 MASK = "CUDA_VISIBLE_DEVICES"
@@ -26,33 +27,43 @@ class Machine:
 
 
 def inspect_machine(options: FleetOptions, gpu_backend: str) -> Machine:
-    backend = options.named_backend
-    gpus = local_gpus() if backend in (None, *CUDA_BACKENDS) else []
-    backend = backend or (gpu_backend if gpus else "cpu")
-    if backend in CUDA_BACKENDS:
+    """Choose the backend and the GPUs, and check that they can be used."""
+    named = options.named_backend
+    gpus = local_gpus() if named is None or options.traits.needs_nvidia else []
+    backend = named or (gpu_backend if gpus else CPU_BACKEND)
+    traits = loaded_traits(backend, options.code)
+    if traits.needs_nvidia:
         if not gpus:
             raise RunError(f"the {backend} backend needs an NVIDIA GPU, and this machine has none")
         check_cuda_install()
         return Machine(backend, _mask(gpus, options.wanted_devices), gpus)
-    if backend == "cpu" and options.wanted_devices and not options.backend:
-        raise InputError("--devices: this machine has no NVIDIA GPU")
-    if backend == "cpu" and options.dtype not in (None, *CPU_DTYPES):
-        raise InputError(f"the cpu backend has no {options.dtype}: use --dtype fp32 or fp64")
-    if backend == "torch" and not find_spec("torch"):
-        raise InputError('the torch backend needs torch: pip install ".[torch]"')
     if options.command and "{" not in (program := shlex.split(options.command)[0]):
         _require_program("command", program)
     if options.reset_command:
         _require_program("reset-command", shlex.split(options.reset_command)[0])
-    on_torch = runs_on_torch(backend, options.code)
-    if on_torch and MASK not in os.environ:
-        with suppress(RunError):  # Ray's own count includes the cards that this user may not open
-            if (gpus := local_gpus()) and "AMD" not in take_census().others:
-                return Machine(backend, [unit for gpu in gpus for unit in gpu.units])
-    finds_accelerators = on_torch or (
-        ":" in backend and backend_class(backend, options.code).resource
-    )
-    return Machine(backend, None if finds_accelerators else [])
+    if traits.on_cpu:
+        _check_cpu(options)
+    if traits.on_torch:
+        return Machine(backend, _torch_mask())
+    takes_accelerators = not traits.built_in and backend_class(backend, options.code).resource
+    return Machine(backend, None if takes_accelerators else [])
+
+
+def _check_cpu(options: FleetOptions) -> None:
+    if options.wanted_devices and not options.backend:
+        raise InputError("--devices: this machine has no NVIDIA GPU")
+    if options.dtype not in (None, *CPU_DTYPES):
+        raise InputError(f"the cpu backend has no {options.dtype}: use --dtype fp32 or fp64")
+
+
+def _torch_mask() -> list[str] | None:
+    """The NVIDIA GPUs that this user may open. Ray's own count would include the others."""
+    if not find_spec("torch"):
+        raise InputError('the torch backend needs torch: pip install ".[torch]"')
+    with suppress(RunError):
+        if MASK not in os.environ and (gpus := local_gpus()) and "AMD" not in take_census().others:
+            return [unit for gpu in gpus for unit in gpu.units]
+    return None
 
 
 def translate_amd_mask() -> None:

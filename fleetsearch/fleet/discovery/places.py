@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from fleetsearch.backends.host import usable_cores
-from fleetsearch.backends.registry import CUDA_BACKENDS, backend_class, runs_on_torch
+from fleetsearch.backends.registry import backend_class, loaded_traits
 from fleetsearch.fleet.discovery.census import Census
 from fleetsearch.fleet.discovery.machine import Machine
 from fleetsearch.fleet.hosts import Node, Place
@@ -25,9 +25,9 @@ MASKS = (
 class Places:
     def __init__(self, setup: Setup, options: FleetOptions, machine: Machine | None) -> None:
         self.setup, self.options, self.machine = setup, options, machine
-        self._on_torch = runs_on_torch(setup.backend, setup.code)
+        self._traits = loaded_traits(setup.backend, setup.code)
         # torch and a cluster's programs take any accelerator, and also run where there is none.
-        self._takes_any = self._on_torch or bool(setup.command and not machine)
+        self._takes_any = self._traits.on_torch or bool(setup.command and not machine)
         self._resources = self._wanted_resources()
 
     def _wanted_resources(self) -> list[str]:
@@ -55,7 +55,7 @@ class Places:
         # On this machine we name each worker's GPU, so that it can be opened before Ray is up.
         gpus = self.machine.mask if self.machine and resource == "GPU" else None
         environment = {}
-        if self.setup.backend not in CUDA_BACKENDS:
+        if not self._traits.needs_nvidia:
             # Ray would hold a task that asks for no CPU to one thread.
             threads = str(max(1, int(node.resources.get("CPU", usable_cores()))))
             own = os.environ.get("OMP_NUM_THREADS") if self.machine else None
@@ -78,9 +78,9 @@ class Places:
         return "GPU" in self._resources or self.setup.no_gpu_seen
 
     def unserved(self, node: Node, census: Census, slots: Sequence[Place]) -> str | None:
-        if self._on_torch and any(place.resource is None for place in slots):
+        if self._traits.on_torch and any(place.resource is None for place in slots):
             return None
         offered = len([place for place in slots if place.resource == "GPU"])
-        drives_others = self.setup.backend not in (*CUDA_BACKENDS, "cpu")
+        drives_others = not (self._traits.needs_nvidia or self._traits.on_cpu)
         problem = census.unserved(offered, drives_others)
         return problem and f"{node.host}: {problem}"

@@ -16,10 +16,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from fleetsearch.backends.registry import CUDA_BACKENDS, backend_class
+from fleetsearch.backends.registry import backend_class
 from fleetsearch.fleet.discovery import census
 from fleetsearch.fleet.discovery.machine import MASK
 from fleetsearch.fleet.ray import handover
+from fleetsearch.records.backend_traits import traits_of
 from fleetsearch.records.faults import FaultKind
 from fleetsearch.records.setup import Setup
 
@@ -31,7 +32,7 @@ def head_starts(
     """Yield, for each GPU, the command for Ray's `py_executable`. `folder` must be private."""
     commands = {}
     with ExitStack() as stack:
-        for number, gpu in enumerate(gpus if backend in CUDA_BACKENDS else ()):
+        for number, gpu in enumerate(gpus if traits_of(backend).needs_nvidia else ()):
             path = os.path.join(folder, f"gpu-{number}")
             own = {MASK: gpu, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
             with socket.create_server(path, family=socket.AF_UNIX) as listener:

@@ -130,9 +130,18 @@ def guarded_detection() -> Iterator[None]:
 
 
 @contextmanager
-def never_connecting_itself() -> Iterator[None]:
-    """Once a connection is lost, Ray's next call would start a Ray here, unprotected."""
-    with mock.patch.object(auto_init_hook, "enable_auto_connect", False):
+def passive() -> Iterator[None]:
+    """Keep Ray from acting or printing by itself.
+
+    Once a connection is lost, its next call would start a Ray here, unprotected. And it would
+    print an "Unhandled error" for each hung task whose worker we kill.
+    """
+    quiet = "RAY_IGNORE_UNHANDLED_ERRORS"
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(auto_init_hook, "enable_auto_connect", False))
+        if quiet not in os.environ:
+            os.environ[quiet] = "1"
+            stack.callback(os.environ.pop, quiet, None)
         yield
 
 
@@ -142,7 +151,7 @@ def driver_settings() -> Iterator[None]:
     Config.initialize("")
     AuthenticationTokenLoader.instance().reset_cache()
     with (
-        never_connecting_itself(),
+        passive(),
         mock.patch.object(worker, "_worker_logs_enabled", False),  # it reports each ended worker
         mock.patch.object(utils, "set_sigterm_handler"),
         # The workers' own environment has the libraries: `uv run` must not make Ray build another.

@@ -79,7 +79,8 @@ def _short_folder() -> tempfile.TemporaryDirectory[str]:
 def _start(num_gpus: int | None, folder: str, marked: dict[str, str]) -> None:
     from fleetsearch.fleet.ray import internals
 
-    real_home = str(Path.home())
+    home = os.path.expanduser("~")
+    workers_home = home if os.path.isabs(home) else folder  # a user may have none
     try:
         # With this file at home, not even a dashboard would ask a cloud's metadata service.
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
@@ -92,7 +93,7 @@ def _start(num_gpus: int | None, folder: str, marked: dict[str, str]) -> None:
                 object_store_memory=OBJECT_STORE_BYTES,
                 log_to_driver=False,
                 logging_level=logging.ERROR,
-                runtime_env={"env_vars": {"HOME": real_home}},
+                runtime_env={"env_vars": {"HOME": workers_home}},
             )
     except Exception as error:
         raise RunError(f"Ray did not start: {_last_words(folder) or error}") from error

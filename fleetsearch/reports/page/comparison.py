@@ -7,10 +7,10 @@ from statistics import median
 from fleetsearch.commands.audit.verdicts.peers import standings
 from fleetsearch.hardware.figures import flags
 from fleetsearch.records.audit import Grade
+from fleetsearch.records.flags import Flag
 from fleetsearch.records.study import Card, CardState, Study
 from fleetsearch.reports.page.fleet_plots import Mark
-from fleetsearch.reports.trials import device_of
-from fleetsearch.tables.result_files import timing
+from fleetsearch.reports.trials import device_of, timing
 
 SERIES = {"pass": "card", "warn": "slow", "fail": "very slow"}
 
@@ -35,11 +35,10 @@ def comparisons(study: Study) -> list[CardComparison]:
     """The winners as every card ran them at once, or failing that the reference shape."""
     winners = defaultdict(list)
     for each in study.headline.cards if study.headline else ():
-        winners[timing(each, study.info.can)].append(each)
+        winners[timing(study, each)].append(each)
     found = []
     for name, runs in winners.items():
-        how = "looked up in the table" if study.info.can.recorded else "measured afresh"
-        basis = f"{runs[0].shape} ({runs[0].backend}), {how} for each card."
+        basis = f"{runs[0].shape} ({runs[0].backend}), {study.info.source.repeated} for each card."
         found.append(_compare(study, name, basis, {each.card: each.tflops for each in runs}))
     references = defaultdict(list)
     for trial in study.trials:
@@ -79,7 +78,7 @@ def _remarks(
     if card.state != CardState.READY and card.reason:
         grade: Grade = "fail" if card.state == CardState.QUARANTINED else "untested"
         remarks.append((grade, f"{card.state}: {card.reason}"))
-    if card.wrong_answers:
+    if not card.trusted:
         remarks.append(("fail", f"wrong answers: {card.wrong_answers}"))
     for each in compared:
         if (mark := each.marks.get(uuid)) and mark.grade != "pass":
@@ -87,8 +86,8 @@ def _remarks(
     for measured in study.headline.cards if study.headline else ():
         if measured.card == uuid:
             remarks += [
-                ("fail" if flag.startswith("ERROR") else "warn", flag)
-                for flag in flags(measured, card.device)
-                if flag != "answers not checked"  # true of all cards, and said in the headline
+                ("fail" if flag.is_error else "warn", text)
+                for flag, text in flags(measured, card.device).items()
+                if flag != Flag.NOT_CHECKED  # true of all cards, and said in the headline
             ]
     return list(dict.fromkeys(remarks))

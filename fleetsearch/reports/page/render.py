@@ -16,8 +16,9 @@ from fleetsearch.hardware.figures import limit as what_holds
 from fleetsearch.hardware.peaks import bandwidth_gbs, datasheet_tflops
 from fleetsearch.measuring.offsets import top_trials
 from fleetsearch.records.audit import WORST_FIRST, Audit
+from fleetsearch.records.flags import Flag
 from fleetsearch.records.roofline import Roofline
-from fleetsearch.records.study import COMPLETE, Study, Verdict, unit
+from fleetsearch.records.study import Stop, Study, Verdict, unit
 from fleetsearch.records.text import counted, known, rate
 from fleetsearch.reports.page.card_facts import card_facts
 from fleetsearch.reports.page.comparison import card_rows, comparisons
@@ -26,8 +27,7 @@ from fleetsearch.reports.page.load_plots import sustained_run, timeline
 from fleetsearch.reports.page.roofline_plots import measured_roofs, size_sweep
 from fleetsearch.reports.page.roofs import best_roofs, stated_roofs
 from fleetsearch.reports.page.search_plots import SearchPlots
-from fleetsearch.reports.trials import device_of, doubts, limit
-from fleetsearch.tables.result_files import timing
+from fleetsearch.reports.trials import card_flags, device_of, limit, timing
 
 MOST_FAULTS = 200
 MOST_CARD_PAGES = 32
@@ -48,9 +48,9 @@ def render(study: Study, storage: str) -> str:
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     templates.filters |= {"rate": rate, "known": known, "utc": _utc, "counted": counted}
-    functions = card_facts, device_of, doubts, flags, limit, share, timing, unit
+    functions = card_facts, card_flags, device_of, flags, limit, share, timing, unit
     templates.globals |= {function.__name__: function for function in functions}
-    templates.globals["what_holds"] = what_holds
+    templates.globals |= {"what_holds": what_holds, "Flag": Flag}
     return templates.get_template(f"{kind}.html.j2").render(_common(study) | own)
 
 
@@ -73,7 +73,7 @@ def _common(study: Study) -> Values:
         "kinds": sorted({study.info.device_kind, *(c.device.kind for c in study.cards.values())}),
         "faults": others[:MOST_FAULTS] + declined[:MOST_INFEASIBLE],
         "outcomes": _outcomes(study),
-        "complete": COMPLETE,
+        "complete": Stop.COMPLETE,
         "versions": _versions(study),
         "version": __version__,
         "now": time.time(),

@@ -13,7 +13,6 @@ from fleetsearch.records.roofline import Roofline
 from fleetsearch.records.study import Study
 from fleetsearch.reports.trials import device_of
 from fleetsearch.storage.studies import Storage
-from fleetsearch.tables.result_files import timing
 
 
 class Roof(NamedTuple):
@@ -46,11 +45,11 @@ def best_roofs(study: Study, url: str) -> Roofs:
     stated, compute, memory = stated_roofs(study), None, None
     for name, roofline in _rooflines(study, url):
         device = replace(roofline.device, dtype=study.info.dtype)
-        verb = "reported" if device.can.self_timed else "measured"
-        source = f"{verb} on {device.name} in the study {name}"
+        source = f"{device.source.verb} on {device.name} in the study {name}"
         best = roofline.compute.get(study.info.dtype)
         if best and study.info.dtype not in roofline.unreliable:
-            how = timing(best, device.can), f"{best.backend} backend", *flags(best, device)
+            timing = device.source.timing(sustained=best.sustained)
+            how = timing, f"{best.backend} backend", *flags(best, device).values()
             compute = Roof(best.tflops, f"{source} ({'; '.join(how)})")
         if roofline.memory_gbs and "memory" not in roofline.unreliable:
             memory = Roof(roofline.memory_gbs, source)

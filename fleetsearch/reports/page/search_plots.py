@@ -15,8 +15,7 @@ from fleetsearch.records.text import rate
 from fleetsearch.reports.page import plotting as draw
 from fleetsearch.reports.page.plotting import Plot
 from fleetsearch.reports.page.roofs import Roofs
-from fleetsearch.reports.trials import doubts
-from fleetsearch.tables.result_files import timing
+from fleetsearch.reports.trials import timing
 
 MOST_POINTS = 12_000  # a browser draws each as an element of its own
 FEWEST_CELLS, MOST_CELLS = 12, 48  # along one side of the map
@@ -29,15 +28,15 @@ class SearchPlots:
     def __init__(self, study: Study) -> None:
         self.study, self.unit = study, unit(study.info.dtype)
         measured = {t.number: t.measurement for t in study.trials if t.measurement}
-        self.doubted = {n: each for n, each in measured.items() if doubts(study, each.card)}
+        self.doubted = {n: each for n, each in measured.items() if not study.trusts(each.card)}
         self.trusted = {n: each for n, each in measured.items() if n not in self.doubted}
         self.stride = max(1, math.ceil(len(study.trials) / MOST_POINTS))
         headline = study.headline
         figures = (headline.burst, headline.sustained) if headline else ()
         self.confirmed = [
-            (f"confirmed {timing(each.measurement, study.info.can)}", each.measurement)
+            (f"confirmed {timing(study, each.measurement)}", each.measurement)
             for each in figures
-            if each and not doubts(study, each.measurement.card)
+            if each and study.trusts(each.measurement.card)
         ]
         self.failures = failures(study)
         self._failing = [each.shape for each in self.failures.shapes]

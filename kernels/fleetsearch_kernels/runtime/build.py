@@ -9,11 +9,13 @@ import importlib.util
 import os
 import pickle
 import re
+import stat
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -81,9 +83,37 @@ def capability_of(arch: str) -> tuple[int, int]:
 
 
 def cache_folder() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fleetsearch"
-    root = Path(os.environ.get("FLEETSEARCH_CACHE") or home).absolute()
-    return root / _digest(repr(toolchain.versions()))
+    """Where the builds of the installed compiler are kept."""
+    named = os.environ.get("FLEETSEARCH_CACHE")
+    root = (
+        Path(named)
+        if named
+        else _usual_root(os.environ.get("XDG_CACHE_HOME"), os.path.expanduser("~"))
+    )
+    return root.absolute() / _digest(repr(toolchain.versions()))
+
+
+@cache
+def _usual_root(xdg_cache: str | None, home: str) -> Path:
+    """A folder in the user's cache or, if there is none that can be written, a temporary one."""
+    root = Path(xdg_cache or Path(home, ".cache"), "fleetsearch")
+    with suppress(OSError):
+        if xdg_cache or Path(home).is_absolute():  # a home that is not known stays "~"
+            root.mkdir(parents=True, exist_ok=True)
+            if os.access(root, os.W_OK):
+                return root
+    return _private_temporary_folder()
+
+
+def _private_temporary_folder() -> Path:
+    """A folder for this user alone: whoever else could write there would choose our code."""
+    folder = Path(tempfile.gettempdir(), f"fleetsearch-kernels-{os.getuid()}")
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        found = folder.lstat()
+        if (found.st_uid, stat.filemode(found.st_mode)) == (os.getuid(), "drwx------"):
+            return folder
+    raise BuildError(f"neither HOME nor {folder} can hold the kernel cache: set FLEETSEARCH_CACHE")
 
 
 @cache

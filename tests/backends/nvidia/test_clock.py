@@ -23,7 +23,7 @@ from tests.standin.machine import current
 
 H200 = Machine([Card.h200()], compute=False)
 SHAPE = Shape(1536, 5632, 20480)
-GEMM = Gemm(SHAPE, scouting=True)  # which builds no fitted tile
+GEMM = Gemm(SHAPE, stock_only=True)  # which builds no fitted tile
 
 
 def stamps(at_ns, tick_ns, first_sm, step_ns=20):

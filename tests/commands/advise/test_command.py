@@ -17,7 +17,7 @@ PRODUCT = "--m", 1024, "--n", 1025, "--k", 1024
 
 
 def test_a_model_on_unequal_cards_of_which_one_lies(model, cli, folder):
-    model(speeds=[2, 1, 0.7], noise=0.002)
+    model(speeds=[1, 2, 0.7], noise=0.002)
     (folder / "config.json").write_text(json.dumps(GPT2 | {"n_inner": 2950}))
     options = "--config", "config.json", "--tokens", 128, "--inference", "--slots", 3
     printed = cli("advise", *options, "--backend", "tests.commands.measure.devices:LateLiar").stdout

@@ -5,7 +5,6 @@ import json
 import pytest
 
 import fleetsearch
-from fleetsearch.backends import registry
 from fleetsearch.commands.advise import launches
 from fleetsearch.fleet.discovery.machine import Machine
 from tests.commands.advise.configs import llama_like
@@ -63,7 +62,7 @@ def nvidia(folder, monkeypatch):
     Known.truth = Truth(as_on_an_h200)
     machine = Machine("cublas", ["GPU-known-0"])
     monkeypatch.setattr("fleetsearch.fleet.connect.inspect_machine", lambda *_: machine)
-    monkeypatch.setitem(registry.BUILT_IN, "cublas", named(Cublas))
+    monkeypatch.setattr("fleetsearch.backends.nvidia.cublas.CublasBackend", Cublas)
     monkeypatch.setattr(launches, "GROUPING_BACKENDS", (named(Batching), named(Grouping)))
 
 
@@ -72,7 +71,7 @@ def test_the_default_on_a_gpu_borrows_a_backend_that_has_groups(nvidia, cli, fol
     assert (advice.backend, advice.recommended["expert_mlp"]) == ("cublas", 768)
     backends = {p.timed_as: p.backend for p in advice.products}
     assert backends == {"one product": "cublas", "a batch": "cublas", "grouped": named(Grouping)}
-    assert all(gemm.scouting for gemm in Known.truth.prepared)  # none waits for a compiler
+    assert all(gemm.stock_only for gemm in Known.truth.prepared)  # none waits for a compiler
     (folder / "config.json").write_text(json.dumps(MOE))
     assert f"grouped, by {named(Grouping)}" in cli("advise", "--config", ".", "--ep", 8).stdout
 

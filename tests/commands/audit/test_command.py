@@ -14,7 +14,8 @@ import pytest
 
 import fleetsearch
 from fleetsearch.records.audit import Audit
-from fleetsearch.storage.writer import to_json
+from fleetsearch.records.backend_traits import BUILT_IN
+from fleetsearch.records.json_text import to_json
 from tests.commands.audit.fleets import (
     BACKEND,
     SHAPES,
@@ -136,8 +137,8 @@ def test_no_gpu_is_a_failure_unless_the_cpu_was_asked_for(cli, monkeypatch):
 
 
 def test_a_backend_that_falls_back_on_the_cpu_does_not_pass_for_a_gpu(cli, monkeypatch):
-    cpu = "fleetsearch.backends.cpu.backend:CpuBackend"
-    monkeypatch.setitem(fleetsearch.backends.registry.BUILT_IN, "torch", cpu)
+    on_the_cpu = replace(BUILT_IN["torch"], location=BUILT_IN["cpu"].location)
+    monkeypatch.setitem(BUILT_IN, "torch", on_the_cpu)
     monkeypatch.setattr("fleetsearch.fleet.discovery.machine.find_spec", lambda _: True)
     assert "No GPU was found" in cli("audit", "--local", "--backend=torch", status=1).stdout
 

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import fleetsearch
 from fleetsearch.records.audit import Audit
-from fleetsearch.storage.writer import to_json
+from fleetsearch.records.json_text import to_json
 from tests.commands.audit.fleets import Traits, audit_of, codes, verdicts
 from tests.inprocess import in_process
 

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from fleetsearch.commands.audit.timeline import Thinned, Timeline
 from fleetsearch.records.audit import Load
+from fleetsearch.records.json_text import to_json
 from fleetsearch.records.reading import Reading, Throttle
 from fleetsearch.records.results import Measurement, Window
 from fleetsearch.records.shape import Shape
-from fleetsearch.storage.writer import to_json
 from tests.commands.audit.fleets import Traits, audit_of, codes, last_of, side_by_side, verdicts
 from tests.inprocess import in_process
 

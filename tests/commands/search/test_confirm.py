@@ -25,7 +25,7 @@ def headline(cards=1, shapes=EQUALS, backend=BACKEND, **settings):
         bench = Bench(fleet)
         device = bench.open()[0].device
         info = StudyInfo("search", backend, "bf16", device.model, "gpu", settings=settings)
-        return Confirmation(bench, info, device).headline(shapes)
+        return Confirmation(bench, info).headline(shapes)
 
 
 def use(monkeypatch, model):
@@ -118,7 +118,7 @@ def test_finalists_are_compared_on_the_same_cards():
         poor: {c: measured(poor.shape, c, rate) for c, rate in (("slow", 50), ("fast", 100))},
     }
     rates, cards = rank(table)
-    assert (list(rates), cards) == ([good, poor], ["slow"])
+    assert (list(rates), list(cards)) == ([good, poor], ["slow"])
 
 
 def test_drift_does_not_favour_early_trials():

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 SWITCH = "10.77.0.1"
 ADDRESSES = {"head": "10.77.0.2", "worker": "10.77.0.3", "laptop": "10.77.0.4"}
 HOME = "/tmp/home"

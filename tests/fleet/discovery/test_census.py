@@ -9,9 +9,9 @@ import pytest
 
 import fleetsearch
 from fleetsearch.backends.nvidia import nvml
-from fleetsearch.fleet import dispatch, start_node
+from fleetsearch.fleet import start_node
 from fleetsearch.fleet.connect import Connection
-from fleetsearch.fleet.discovery import census
+from fleetsearch.fleet.discovery import census, survey
 from fleetsearch.fleet.discovery.census import Census, take_census
 from fleetsearch.fleet.options import FleetOptions
 from tests.modelled import GPU_BACKEND, Modelled
@@ -72,7 +72,7 @@ def test_other_makers_cards_are_named_when_the_cpu_is_measured_in_their_place(
             (tmp_path / f"dev/dri/renderD{number}").mkdir(parents=True)
     for module in "census", "machine":
         monkeypatch.setattr(f"fleetsearch.fleet.discovery.{module}.local_gpus", lambda *_: [])
-    monkeypatch.setattr(dispatch, "take_census", lambda: take_census(tmp_path))
+    monkeypatch.setattr(survey, "take_census", lambda: take_census(tmp_path))
     for backend, named in (None, ["2 AMD and 1 Intel GPUs are not measured"]), ("cpu", []):
         with Connection(FleetOptions(backend=backend, local=True)).open() as fleet:
             fleet.open_all()
@@ -94,7 +94,7 @@ def test_what_a_clusters_ray_does_not_offer_is_named(
 ):
     model()
     hosts.gpus = offered
-    monkeypatch.setattr(dispatch, "take_census", lambda: found)
+    monkeypatch.setattr(survey, "take_census", lambda: found)
     with Connection(FleetOptions(backend=GPU_BACKEND, address="cluster:6379")).open() as fleet:
         assert len(fleet.open_all()) == offered
     assert [problem.split(": ")[1] for problem in fleet.unserved] == ([said] if said else [])
@@ -128,7 +128,7 @@ def test_a_node_offers_each_mig_slice(monkeypatch):
 def test_an_audit_does_not_pass_while_ray_withholds_gpus(model, hosts, monkeypatch):
     model()
     hosts.gpus = 2
-    monkeypatch.setattr(dispatch, "take_census", lambda: Census(nvidia=8))
+    monkeypatch.setattr(survey, "take_census", lambda: Census(nvidia=8))
     options = {"backend": GPU_BACKEND, "address": "cluster:6379", "m": 32, "n": 32, "k": 32}
     audit = fleetsearch.audit(**options, time=0.1)
     assert [card.verdict for card in audit.cards] == ["pass", "pass"]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from enum import StrEnum
 from statistics import median, median_high
 
 from fleetsearch.commands.audit.verdicts import peers
@@ -11,6 +12,19 @@ from fleetsearch.commands.audit.verdicts.speed import MEDIAN_ERROR, Quantity, qu
 from fleetsearch.fleet.options import names_device
 from fleetsearch.records.audit import Audit, CardAudit, MissingCard
 from fleetsearch.records.text import rate
+
+
+class Code(StrEnum):
+    """The findings that need the baseline. A merge may have none, so it keeps them all."""
+
+    RATE_BELOW = "rate_below_baseline"
+    BANDWIDTH_BELOW = "bandwidth_below_baseline"
+    UNLIKE = "baseline_unlike"
+    SHORTER = "baseline_shorter"
+    CARD_NEW = "card_new"
+    CARD_MOVED = "card_moved"
+    DRIVER_CHANGED = "driver_changed"
+    VERSIONS_CHANGED = "versions_changed"
 
 
 def missing(audit: Audit, standards: Standards) -> list[MissingCard]:
@@ -34,12 +48,12 @@ def changes(audit: Audit, standards: Standards) -> Iterator[Reason]:
     before_s = standards.baseline.load_s
     if before_s and (audit.load_s or 0) > 2 * before_s:
         text = f"The baseline ran for only {before_s:g} s, on cooler cards"
-        yield Reason(None, "baseline_shorter", "pass", text)
+        yield Reason(None, Code.SHORTER, "pass", text)
     for card in audit.cards:
         if before := standards.by_uuid.get(card.device.uuid):
             yield from _since(before, card)
         elif card.device.uuid != "unknown":
-            yield Reason(card, "card_new", "pass", "new since the baseline")
+            yield Reason(card, Code.CARD_NEW, "pass", "new since the baseline")
 
 
 def _since(before: CardAudit, card: CardAudit) -> Iterator[Reason]:
@@ -49,13 +63,15 @@ def _since(before: CardAudit, card: CardAudit) -> Iterator[Reason]:
     other_slot = then_at != now_at if then_at and now_at else was.index != now.index
     if other_slot or was.host != now.host:
         place = f"{was.name}, PCI address {then_at}" if then_at else was.name
-        yield Reason(card, "card_moved", "pass", f"moved since the baseline, from {place}")
+        yield Reason(card, Code.CARD_MOVED, "pass", f"moved since the baseline, from {place}")
     old, new = (
         each.device.versions | {"VBIOS": each.history and each.history.vbios}
         for each in (before, card)
     )
     changed = [name for name in new if new[name] and old.get(name) not in (None, new[name])]
-    codes = grouped(changed, lambda n: "driver_changed" if n == "driver" else "versions_changed")
+    codes = grouped(
+        changed, lambda n: Code.DRIVER_CHANGED if n == "driver" else Code.VERSIONS_CHANGED
+    )
     for code, names in codes.items():
         text = ", ".join(f"{name} {old[name]} is now {new[name]}" for name in names)
         yield Reason(card, code, "pass", f"since the baseline, {text}")
@@ -69,14 +85,14 @@ def speed(cards: Sequence[CardAudit], standards: Standards) -> Iterator[Reason]:
     elif standards.baseline:
         for card in gemm_rates(cards):
             text = "the baseline has no like card to compare it with"
-            yield Reason(card, "baseline_unlike", "warn", text)
+            yield Reason(card, Code.UNLIKE, "warn", text)
 
 
 def _against_the_past(quantity: Quantity, standards: Standards) -> Iterator[Reason]:
     """A card with no sound past of its own is held to the median of its like."""
     if not (rates := quantity.rates):
         return
-    device, code = next(iter(rates)).device, f"{quantity.code}_below_baseline"
+    device, code = next(iter(rates)).device, Code(f"{quantity.code}_below_baseline")
     figures = {
         each.device.uuid: figure
         for each in standards.earlier(device)

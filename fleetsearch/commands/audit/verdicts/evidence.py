@@ -54,7 +54,7 @@ class Reason(NamedTuple):
 
     @property
     def finding(self) -> Finding:
-        return Finding(self.code, self.grade, self.text, self.at_s and round(self.at_s, 2))
+        return Finding(str(self.code), self.grade, self.text, self.at_s and round(self.at_s, 2))
 
 
 def sound(card: CardAudit) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from fleetsearch.commands.audit.verdicts.evidence import (
     Reason,
@@ -11,7 +12,7 @@ from fleetsearch.commands.audit.verdicts.evidence import (
     is_slice,
 )
 from fleetsearch.commands.audit.verdicts.peers import confirmed
-from fleetsearch.hardware.figures import SLOW_CLOCK
+from fleetsearch.hardware.clocks import ClockState, low_clock
 from fleetsearch.hardware.peaks import (
     Form,
     bandwidth_gbs,
@@ -21,7 +22,8 @@ from fleetsearch.hardware.peaks import (
 )
 from fleetsearch.hardware.workloads import streaming_bytes
 from fleetsearch.records.audit import CardAudit, Grade
-from fleetsearch.records.reading import Throttle
+from fleetsearch.records.backend_traits import traits_of
+from fleetsearch.records.reading import Reading, Throttle
 from fleetsearch.records.study import unit
 from fleetsearch.records.text import rate
 
@@ -33,7 +35,7 @@ LARGE_SIDE, LARGE_OUTPUT = 2048, 2**25  # enough tiles that a partial last wave 
 SLOW_COPY, LARGE_COPY_BYTES = 0.5, 2**27  # an H200 copies at 86% of its datasheet's bandwidth
 LOW_LIMIT, VERY_LOW_LIMIT = 0.95, 0.90  # of the default power limit
 VERY_LOW_SHARED_LIMIT = 0.70  # a superchip's GPU gives up power to its CPU
-CRAWLING_CLOCK = 0.25  # of the maximum: too low even at the power cap
+OFTEN_CAPPED = 0.25  # of the windows
 
 
 def floors(cards: Sequence[CardAudit], backend: str, standards: Standards) -> Iterator[Reason]:
@@ -76,9 +78,8 @@ def floors(cards: Sequence[CardAudit], backend: str, standards: Standards) -> It
 
 def _nears_the_peak(card: CardAudit, backend: str) -> bool:
     """Only a vendor's kernel, or one as fast, is sure to, and only on large 16-bit products."""
-    fast = backend in ("cublas", "torch") or (
-        backend == "numba" and all(kernel.startswith("wgmma") for kernel in card.kernels)
-    )
+    starts = traits_of(backend).fast_kernels
+    fast = bool(starts) and all(kernel.startswith(starts) for kernel in card.kernels)
     large = all(
         shape.m * shape.n >= LARGE_OUTPUT and all(s >= LARGE_SIDE and s % 64 == 0 for s in shape)
         for shape in (series.shape for series in card.timeline)
@@ -119,15 +120,19 @@ def _power_limit(card: CardAudit, slow: Grade) -> Iterator[Reason]:
 
 
 def _clock(card: CardAudit, slow: Grade) -> Iterator[Reason]:
-    reading, top = card.reading, card.device.max_clock_mhz
-    clock = reading.sm_clock_mhz or reading.nvml_clock_mhz
-    if not (clock and top and clock < SLOW_CLOCK * top):
+    if not (low := low_clock(_usual_reading(card), card.device, sustained=True)):
         return
-    text = f"slow clock: {clock:.0f} MHz, {clock / top:.0%} of its maximum"
-    capped = sum(each.windows for each in card.throttling if each.bit == Throttle.POWER_CAP)
-    if clock < CRAWLING_CLOCK * top:
-        yield Reason(card, "clock_low", slow, text)
-    elif capped > card.windows / 4:  # small cards sit there, at half their top clock, in health
+    text = f"slow clock: {low.mhz:.0f} MHz, {low.share:.0%} of its maximum"
+    if low.healthy:
         yield Reason(card, "clock_low", "pass", f"{text}, at the power cap")
+    elif low.state is ClockState.SLOW and card.reading.throttle is None:
+        yield Reason(card, "clock_low", "warn", text)  # it may be at a power cap that is not shown
     else:
-        yield Reason(card, "clock_low", "warn" if reading.throttle is None else slow, text)
+        yield Reason(card, "clock_low", slow, text)
+
+
+def _usual_reading(card: CardAudit) -> Reading:
+    """The load's reading, which shows the power cap only if the card often met it."""
+    capped = sum(each.windows for each in card.throttling if each.bit == Throttle.POWER_CAP)
+    often = capped > OFTEN_CAPPED * card.windows
+    return replace(card.reading, throttle=Throttle.POWER_CAP if often else 0)

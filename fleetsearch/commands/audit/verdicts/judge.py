@@ -33,13 +33,13 @@ _CAUSES = {  # of a verdict, besides the cards' own
 }
 
 
-def _like_cards(cards: Sequence[CardAudit]) -> list[list[CardAudit]]:
+def _by_model(cards: Sequence[CardAudit]) -> list[list[CardAudit]]:
     return list(grouped(cards, lambda card: likeness(card.device)).values())
 
 
 def in_doubt(cards: Sequence[CardAudit], audit: Audit, standards: Standards) -> bool:
     """Whether more measurements could change a verdict, or should back one."""
-    for like in _like_cards(cards):
+    for like in _by_model(cards):
         reasons = [*_speed(like, audit, standards), *(r for c in like for r in throttling(c))]
         standings = (peers.standings(rates) for rates in (gemm_rates(like), copy_rates(like)))
         if (
@@ -60,7 +60,7 @@ def judge(
     if cut_short:
         reasons.append(Reason(None, "unfinished", "untested", f"No verdict: {cut_short}"))
     shares: dict[CardAudit, list[float]] = {}
-    for like in _like_cards(audit.cards):
+    for like in _by_model(audit.cards):
         reasons += _reasons(like, audit, standards)
         if len(rates := gemm_rates(like)) > 1:
             shares |= peers.shares(rates)

@@ -22,7 +22,7 @@ def slowdowns(cards: Sequence[CardAudit]) -> Iterator[Reason]:
     shares = peers.shares(rates)
     # A lone card's scatter is its own fault's.
     noise = BEYOND_NOISE * peers.scatter(rates.values()) if len(rates) > 1 else 0.0
-    own = {card: [*_spells(card), *_slide(card)] for card in cards}
+    own = {card: [*_slowdowns(card), *_slide(card)] for card in cards}
     failed = [card for card in cards if any(each.grade == "fail" for each in own[card])]
     common = most(len(failed), len(cards))
     for card in cards:
@@ -60,7 +60,7 @@ def _moment(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 100 else f"{seconds:.0f} s"
 
 
-def _spells(card: CardAudit) -> Iterator[Reason]:
+def _slowdowns(card: CardAudit) -> Iterator[Reason]:
     spells = card.spells
     if not spells.listed:
         return

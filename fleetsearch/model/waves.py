@@ -1,4 +1,4 @@
-"""How a product's tiles fill a GPU, for many shapes at once. plan_time.py has the detail.
+"""How a product's tiles fill a GPU, for many shapes at once.
 
 `shapes` is an array whose last axis is (m, n, k); results have one value for each row. Time is
 counted in the multiply-adds that one SM would do in it with the best tile.

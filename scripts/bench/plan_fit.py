@@ -16,9 +16,9 @@ import pandas as pd
 from plan_table import Races, read
 from scipy.optimize import least_squares
 
-from fleetsearch.backends.nvidia import numba_costs
 from fleetsearch.backends.nvidia.numba_choice import RACERS
-from fleetsearch.model.plan_time import Constants, Floats
+from fleetsearch_kernels.gemm import plan_costs
+from fleetsearch_kernels.gemm.plan_time import Constants, Floats
 
 RECORDED = Path(__file__).with_name("h200_plans.csv.gz")
 TARGET, FOLDS = 0.015, 5
@@ -85,7 +85,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", type=Path, default=[RECORDED])
     parser.add_argument("--score", nargs="+", type=Path, help="other tables to report regret on")
-    parser.add_argument("--write", nargs="?", type=Path, const=numba_costs.FITTED, metavar="FILE")
+    parser.add_argument("--write", nargs="?", type=Path, const=plan_costs.FITTED, metavar="FILE")
     options = parser.parse_args(arguments)
     try:
         table = read(options.tables)

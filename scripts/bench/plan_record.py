@@ -17,11 +17,11 @@ from kernel_shapes import KINDS, Draw
 from plan_table import COLUMNS, plan_cells, product_cells
 
 from fleetsearch.backends.nvidia.numba_choice import Chooser
-from fleetsearch.backends.nvidia.numba_costs import REFERENCE_GBS
 from fleetsearch.hardware.memory import gemm_fits
 from fleetsearch.hardware.peaks import bandwidth_gbs
 from fleetsearch.records.results import Gemm
 from fleetsearch_kernels.gemm.catalog import FAMILIES
+from fleetsearch_kernels.gemm.plan_costs import REFERENCE_GBS
 from fleetsearch_kernels.gemm.variants import Plan
 
 ROUNDS, SAMPLE_S = 2, 300e-6

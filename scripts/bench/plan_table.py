@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fleetsearch.backends.nvidia.numba_choice import tiles_of, work_of
-from fleetsearch.model.plan_time import Constants, Floats, Tiles, Work, plan_ns
 from fleetsearch.records.results import Gemm
 from fleetsearch.records.shape import Shape
+from fleetsearch_kernels.gemm.plan_time import Constants, Floats, Tiles, Work, plan_ns
 from fleetsearch_kernels.gemm.variants import Plan, Wgmma
 
 DEVICE = ["device", "sm_count", "memory_gbs"]

@@ -113,7 +113,7 @@ class Future:
 
 
 @lru_cache(maxsize=4096)
-def described(descriptor: int, first: int, count: int, turned: bool) -> np.ndarray:
+def described(descriptor: int, first: int, count: int, transposed: bool) -> np.ndarray:
     """The chunks that a matrix descriptor points to: 32 bytes of K, for `count` of M or N.
 
     They come as stored. The layouts are the canonical ones of the PTX manual and of CuTe's
@@ -123,7 +123,7 @@ def described(descriptor: int, first: int, count: int, turned: bool) -> np.ndarr
     if not span or descriptor >> 49 & 7:
         raise NotImplementedError("only swizzles with no base offset are modelled")
     start, leading, stride = ((descriptor >> bit & 0x3FFF) << 4 for bit in (0, 16, 32))
-    if not turned:
+    if not transposed:
         return swizzled(start + first // 8 * stride, count, 2, span, stride)
     spans = range(-(-2 * (first + count) // span))
     chunks = np.hstack([swizzled(start + i * leading, 16, span // 16, span, stride) for i in spans])

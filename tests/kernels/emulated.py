@@ -109,8 +109,8 @@ class EmulatedGpu:
         (_a, a_at), (_b, b_at), (c, c_at) = (
             self.stored(values, extra_pitch_bytes)
             for values in (
-                a_values.swapaxes(-1, -2) if variant.a_turned else a_values,
-                b_values.swapaxes(-1, -2) if variant.b_turned else b_values,
+                a_values.swapaxes(-1, -2) if variant.a_transposed else a_values,
+                b_values.swapaxes(-1, -2) if variant.b_transposed else b_values,
                 np.full(sides, 2**14, variant.types.output),
             )
         )

@@ -53,7 +53,7 @@ def test_tritons_kernels_come_out_right(path):
     ("family", "n"), [("mma", 16), ("wgmma", 16), ("wgmma", 32), ("wgmma", 128)]
 )
 def test_tritons_transposed_kernels_come_out_right(family, n):
-    text, gpu = (TRITON / f"turned_{family}_{n}.ptx").read_text(), EmulatedGpu("")
+    text, gpu = (TRITON / f"transposed_{family}_{n}.ptx").read_text(), EmulatedGpu("")
     a, b = operands("bf16", (32 if family == "mma" else 64, n, 64))
     params = [bytes(size) for size in emulator.parameter_sizes(text)]
     if family == "mma":

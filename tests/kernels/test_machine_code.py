@@ -84,7 +84,7 @@ def inspect(variant, capability):
         waits = [False, False, False, True] * variant.parts
         assert ["gsb0" in line for line in wgmmas] == waits, "serialised"
         for panel, bit in zip(variant.roles, ("tnspA", "tnspB"), strict=True):
-            assert all((bit in line) == panel.turned for line in wgmmas)
+            assert all((bit in line) == panel.transposed for line in wgmmas)
         assert "UTMALDG" in sass
         assert ("MULTICAST" in sass) == (kernel.cluster > 1)
         assert ("STSM" in sass, "UTMASTG" in sass) == (variant.staged, variant.tma_boxes > 0)

@@ -14,13 +14,13 @@ import numpy as np
 import pytest
 
 import fleetsearch
-from fleetsearch.backends.nvidia import numba_costs
 from fleetsearch.fleet.options import FleetOptions
 from fleetsearch.hardware.memory import gemm_fits
-from fleetsearch.model.plan_time import Constants
 from fleetsearch.records.results import Measurement
 from fleetsearch.records.setup import Setup
 from fleetsearch.records.shape import Shape
+from fleetsearch_kernels.gemm import plan_costs
+from fleetsearch_kernels.gemm.plan_time import Constants
 from tests.standin import Card, Machine, context, kernels
 from tests.standin.child import needs_compiler, on_standin, process_environment
 from tests.standin.extensions import kernel_rule
@@ -142,7 +142,7 @@ def test_a_recorded_table_has_each_plans_own_time_and_can_be_fitted():
         fit.main([str(path), str(fit.RECORDED), "--write", str(costs)])
         written = json.loads(costs.read_text())
     assert MACHINE.cards[0].name in written["fitted_to"]
-    assert Constants(**written["constants"]) != numba_costs.fitted()
+    assert Constants(**written["constants"]) != plan_costs.fitted()
 
 
 @pytest.mark.exhaustive
@@ -150,7 +150,7 @@ def test_the_shipped_constants_are_the_fit_and_meet_the_target_on_shapes_left_ou
     assert script("plan_fit").main(["--write", str(tmp_path / "costs.json")]) == 0
     refitted = Constants(**json.loads((tmp_path / "costs.json").read_text())["constants"])
     races = script("plan_table").Races.of(script("plan_table").read([script("plan_fit").RECORDED]))
-    shipped_ns = races.predicted_ns(numba_costs.fitted())
+    shipped_ns = races.predicted_ns(plan_costs.fitted())
     assert shipped_ns == pytest.approx(races.predicted_ns(refitted), rel=0.02)
     assert "| all | 247 |" in capsys.readouterr().out
 
@@ -158,11 +158,11 @@ def test_the_shipped_constants_are_the_fit_and_meet_the_target_on_shapes_left_ou
 def test_regret_is_the_loss_of_the_models_choice_and_a_fit_recovers_planted_costs():
     tables, fit = script("plan_table"), script("plan_fit")
     races = tables.Races.of(tables.read([fit.RECORDED]))
-    assert races.regrets(numba_costs.fitted()).mean() < fit.TARGET
-    planted = Constants(**asdict(numba_costs.fitted()) | {"reduce": 6000, "cluster": 2000})
+    assert races.regrets(plan_costs.fitted()).mean() < fit.TARGET
+    planted = Constants(**asdict(plan_costs.fitted()) | {"reduce": 6000, "cluster": 2000})
     races = replace(races, ns=races.predicted_ns(planted))
     assert not races.regrets(planted).any()
-    wrong = numba_costs.fitted()
+    wrong = plan_costs.fitted()
     assert races.regrets(wrong).mean() > 2 * races.regrets(wrong, 3).mean() >= 0
     found = fit.fit(races)
     assert (found.reduce, found.cluster) == pytest.approx((6000, 2000), rel=0.1)

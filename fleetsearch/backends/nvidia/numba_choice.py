@@ -13,15 +13,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fleetsearch.backends.nvidia import numba_costs
 from fleetsearch.hardware.memory import ROW_PADDING_BYTES
-from fleetsearch.model import plan_time, waves
-from fleetsearch.model.plan_time import LINE_BYTES, Floats, Tiles, Work
+from fleetsearch.model import waves
 from fleetsearch.records.results import Gemm
 from fleetsearch.records.shape import Layout, Shape
 from fleetsearch_kernels.dtypes import DTYPES
-from fleetsearch_kernels.gemm import catalog
+from fleetsearch_kernels.gemm import catalog, plan_costs, plan_time
 from fleetsearch_kernels.gemm.catalog import Capability
+from fleetsearch_kernels.gemm.plan_time import LINE_BYTES, Floats, Tiles, Work
 from fleetsearch_kernels.gemm.variants import BAND_ROWS, BOX_COLUMNS, Plan, Variant, Wgmma
 
 MAX_SPLITS = 32
@@ -65,7 +64,7 @@ def work_of(gemm: Gemm, dtype: str, tiles: Tiles, sm_count: int, memory_gbs: flo
     def is_ragged(columns: int) -> bool:
         return -columns * types.operand_bytes % LINE_BYTES >= ROW_PADDING_BYTES
 
-    turned_a, turned_b = gemm.layout == "tn", gemm.layout != "nt"
+    transposed_a, transposed_b = gemm.layout == "tn", gemm.layout != "nt"
     facts = {
         "m": m / products if gemm.groups else float(m),
         "n": float(n),
@@ -75,13 +74,13 @@ def work_of(gemm: Gemm, dtype: str, tiles: Tiles, sm_count: int, memory_gbs: flo
         "operand_bytes": types.operand_bytes,
         "output_bytes": types.output_bytes,
         "promoting": dtype == "fp8",
-        "ragged_a": is_ragged(m if turned_a else k),
-        "ragged_b": is_ragged(n if turned_b else k),
-        "turned_a": turned_a,
-        "turned_b": turned_b,
+        "ragged_a": is_ragged(m if transposed_a else k),
+        "ragged_b": is_ragged(n if transposed_b else k),
+        "transposed_a": transposed_a,
+        "transposed_b": transposed_b,
         "band_rows": BAND_ROWS,
         "sm_count": sm_count,
-        "memory_speed": memory_gbs / numba_costs.REFERENCE_GBS if memory_gbs else 1.0,
+        "memory_speed": memory_gbs / plan_costs.REFERENCE_GBS if memory_gbs else 1.0,
     }
     return Work(**{name: np.asarray(value) for name, value in facts.items()})
 
@@ -122,9 +121,9 @@ class Chooser:
     ) -> None:
         self._kind, self.dtype, self.sm_count = (family, dtype, capability), dtype, sm_count
         if family == "wgmma":
-            self.costs, self._memory_gbs = numba_costs.fitted(), memory_gbs
+            self.costs, self._memory_gbs = plan_costs.fitted(), memory_gbs
         else:
-            self.costs, self._memory_gbs = numba_costs.estimated(*self._kind, sm_count), None
+            self.costs, self._memory_gbs = plan_costs.estimated(*self._kind, sm_count), None
         self.digest = hashlib.sha256(repr(self.costs).encode()).hexdigest()
         self._offer = lru_cache(maxsize=None)(self._make_offer)
         self.likeliest = lru_cache(maxsize=4096)(self._likeliest)

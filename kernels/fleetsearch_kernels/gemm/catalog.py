@@ -106,9 +106,9 @@ def _fitted(dtype: str, layout: str) -> Iterator[Wgmma]:
     sides = [free for free in free_sides(dtype) if free < 128 or free % 16 == 0]
     for fixed, swapped, free in product(_SUM_REGISTERS, (False, True), sides):
         m, n = (free, fixed) if swapped else (fixed, free)
-        # A turned side is loaded in boxes of 16, 32 or 64, and many narrow ones would be slow.
-        turned = layout == "tn" if swapped else layout != "nt"
-        if turned and free % 32 and free not in (16, 48, 80):
+        # A transposed side is loaded in boxes of 16, 32 or 64, and many narrow ones would be slow.
+        transposed = layout == "tn" if swapped else layout != "nt"
+        if transposed and free % 32 and free not in (16, 48, 80):
             continue
         tile = Wgmma(dtype, m, n, 2, swapped=swapped, layout=layout)
         fits = _sum_registers(tile) <= _SUM_REGISTERS[fixed] and m * n <= 192 * 192
@@ -178,8 +178,8 @@ def neighbours(variant: Variant, capability: Capability) -> list[Variant]:
         near += [replace(variant, cluster_m=2, cluster_n=2), replace(variant, hold=False)]
     elif isinstance(variant, Mma):
         near = [replace(variant, stages=variant.stages + more) for more in (-1, 1)]
-        turned = replace(variant, warps_m=variant.warps_n, warps_n=variant.warps_m)
-        near.append(replace(turned, m=variant.n, n=variant.m))
+        mirrored = replace(variant, warps_m=variant.warps_n, warps_n=variant.warps_m)
+        near.append(replace(mirrored, m=variant.n, n=variant.m))
         if variant.row_bytes == 128 and variant.dtype not in ("fp8", "fp64"):
             near.append(replace(variant, stages=2 * variant.stages, row_bytes=64))
     elif isinstance(variant, Fma) and variant.dtype != "fp64":

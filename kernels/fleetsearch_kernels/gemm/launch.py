@@ -104,7 +104,7 @@ def _tensor_maps(
     to_tf32 = variant.dtype == "tf32"  # wgmma itself would truncate
     for matrix, panel in zip((a, b), variant.panels, strict=True):
         rows = panel.share_rows
-        if panel.turned:  # past its last K, each matrix of a batch must give zeros
+        if panel.transposed:  # past its last K, each matrix of a batch must give zeros
             yield from [driver.tensor_map(matrix, rows, panel.span_bytes, batched=True)] * 2
         else:
             whole, rest = driver.tensor_map(matrix, rows, to_tf32=to_tf32), matrix.rows % rows

@@ -15,6 +15,7 @@ VECTOR_BYTES = 16  # the widest load or store, and what rows must be aligned to
 HOPPER_SHARED_BYTES = 227 * 1024
 BOX_ROWS, BOX_COLUMNS, BOX_BYTES = 16, 64, 2048  # what a warp stages at a time
 STEP_BYTES = 128  # of K, in each row of a wgmma stage
+BARRIER_BYTES = 8  # one mbarrier; each wgmma stage has two
 REDUCE_THREADS, REDUCE_RUN = 128, 4
 BAND_ROWS = 2048  # makes a wave of large tiles about square, which needs the fewest operands
 
@@ -41,12 +42,12 @@ class Variant(ABC):
     marks_sm: bool = False  # block i writes its SM's number to the workspace's ith word
 
     @property
-    def a_turned(self) -> bool:
-        """A turned operand is stored with one row for each K."""
+    def a_transposed(self) -> bool:
+        """A transposed operand is stored with one row for each K."""
         return self.layout == "tn"
 
     @property
-    def b_turned(self) -> bool:
+    def b_transposed(self) -> bool:
         return self.layout != "nt"
 
     @property
@@ -97,22 +98,23 @@ def free_sides(dtype: str) -> tuple[int, ...]:
 class Panel:
     """One operand's part of a wgmma stage: a step of K, for `side` of M or N.
 
-    Each of the `shares` blocks that need it loads one share of its rows, for all of them. A turned
-    panel has a row for each K, and is cut into boxes as wide as the swizzle that divides it.
+    Each of the `shares` blocks that need it loads one share of its rows, for all of them. A
+    transposed panel has a row for each K, and is cut into boxes as wide as the swizzle that divides
+    it.
     """
 
     side: int
-    turned: bool
+    transposed: bool
     shares: int
     offset_bytes: int
 
     @property
     def span_bytes(self) -> int:
-        return math.gcd(2 * self.side, STEP_BYTES) if self.turned else STEP_BYTES
+        return math.gcd(2 * self.side, STEP_BYTES) if self.transposed else STEP_BYTES
 
     @property
     def rows(self) -> int:
-        return STEP_BYTES // 2 if self.turned else self.side
+        return STEP_BYTES // 2 if self.transposed else self.side
 
     @property
     def share_rows(self) -> int:
@@ -141,8 +143,8 @@ class Wgmma(Variant):
             "even halves": self.free % (8 * self.parts) == 0,
             "a cluster of 1, 2 or 4": self.cluster_m * self.cluster_n in (1, 2, 4),
             "shares in eights": all(each.rows % (8 * each.shares) == 0 for each in self.panels),
-            "turned sides in sixteens": all(each.span_bytes >= 32 for each in self.panels),
-            "16-bit operands to turn": self.types.operand_bytes == 2 or self.layout == "nt",
+            "transposed sides in sixteens": all(each.span_bytes >= 32 for each in self.panels),
+            "16-bit operands to transpose": self.types.operand_bytes == 2 or self.layout == "nt",
             "a 16-bit C to stage": narrow or not self.staged,
             "staging, to hold a tile": self.staged or not self.hold,
         }
@@ -153,8 +155,8 @@ class Wgmma(Variant):
     def panels(self) -> tuple[Panel, Panel]:
         """Those of A and of B."""
         return (
-            Panel(self.m, self.a_turned, self.cluster_n, 0),
-            Panel(self.n, self.b_turned, self.cluster_m, self.m * STEP_BYTES),
+            Panel(self.m, self.a_transposed, self.cluster_n, 0),
+            Panel(self.n, self.b_transposed, self.cluster_m, self.m * STEP_BYTES),
         )
 
     @property
@@ -207,12 +209,13 @@ class Wgmma(Variant):
         """Each warp's staging boxes: what fits beside the ring."""
         if not self.staged:
             return 0
-        room = HOPPER_SHARED_BYTES - self.stages * (self.stage_bytes + 16)
+        room = HOPPER_SHARED_BYTES - self.stages * (self.stage_bytes + 2 * BARRIER_BYTES)
         return max(1, min(self.tma_boxes, room // (self.consumer_warps * BOX_BYTES)))
 
     @property
     def shared_bytes(self) -> int:
-        return self.stages * (self.stage_bytes + 16) + self.consumer_warps * self.boxes * BOX_BYTES
+        staging_bytes = self.consumer_warps * self.boxes * BOX_BYTES
+        return self.stages * (self.stage_bytes + 2 * BARRIER_BYTES) + staging_bytes
 
     def _describe(self) -> Kernel:
         suffix = f"s{self.stages}_c{self.cluster_m}"

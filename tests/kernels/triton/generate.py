@@ -37,14 +37,14 @@ def with_tma(a, b, c, SUMS: tl.constexpr):
 
 
 @triton.jit
-def turned_with_pointers(a, b, c):
+def transposed_with_pointers(a, b, c):
     m, n, k = tl.arange(0, 32), tl.arange(0, 16), tl.arange(0, 64)
     left, right = tl.load(a + k[:, None] * 32 + m), tl.load(b + k[:, None] * 16 + n)
     tl.store(c + m[:, None] * 16 + n, tl.dot(left.T, right))
 
 
 @triton.jit
-def turned_with_tma(a, b, c, N: tl.constexpr):
+def transposed_with_tma(a, b, c, N: tl.constexpr):
     """B is the second matrix of a batch, and C is stored transposed, as by a swapped tile."""
     product = tl.dot(a.load([0, 0]).T, b.load([1, 0, 0]).reshape(64, N))
     c.store([0, 0], product.to(c.dtype).T)
@@ -82,16 +82,16 @@ def main():
             source = triton.compiler.ASTSource(with_tma, signature, {"SUMS": sums})
             write(f"wgmma_{dtype}_sm90", source, 90, warps=4)
     source = triton.compiler.ASTSource(
-        turned_with_pointers, dict.fromkeys("abc", "*bf16"), {}, aligned
+        transposed_with_pointers, dict.fromkeys("abc", "*bf16"), {}, aligned
     )
-    write("turned_mma_16", source, 80, warps=1)
+    write("transposed_mma_16", source, 80, warps=1)
     for n in 16, 32, 128:  # one of each swizzle, the widest in two boxes
         sides = {"a": "64, 64", "b": f"1, 64, {n}", "c": f"{n}, 64"}
         signature = {name: f"tensordesc<bf16[{each}]>" for name, each in sides.items()}
         source = triton.compiler.ASTSource(
-            turned_with_tma, signature | {"N": "constexpr"}, {"N": n}
+            transposed_with_tma, signature | {"N": "constexpr"}, {"N": n}
         )
-        write(f"turned_wgmma_{n}", source, 90, warps=4)
+        write(f"transposed_wgmma_{n}", source, 90, warps=4)
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def tensor_core_runs(m: int, n: int, length: int = 2) -> list[Run]:
     ]
 
 
-def transposed(runs: list[Run]) -> list[Run]:
+def swap_sides(runs: list[Run]) -> list[Run]:
     """The same sums, in a tile whose rows are C's columns."""
     return sorted(
         (column + i, row, [number]) for row, column, run in runs for i, number in enumerate(run)

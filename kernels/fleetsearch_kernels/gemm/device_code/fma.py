@@ -15,7 +15,7 @@ from fleetsearch_kernels.gemm.device_code.unroll import unroll, unrolled
 from fleetsearch_kernels.gemm.variants import VECTOR_BYTES, Fma
 from fleetsearch_kernels.runtime.ptx import cuda, shared_base
 
-LANES_M, LANES_N = 4, 8
+LANES_M, LANES_N = 4, 8  # how a warp's 32 lanes are laid over its part of the tile
 
 
 def make(variant: Fma) -> Callable[..., None]:
@@ -80,7 +80,8 @@ def make(variant: Fma) -> Callable[..., None]:
         a_fetched, b_fetched = fetch_a(a, a_rest, steps - 1), fetch_b(b, b_rest, steps - 1)
 
         # What it reads. Lanes that differ in bit 0 share A's address and in bit 1 share B's,
-        # which lets half a warp's 16-byte loads go at once.
+        # which lets half a warp's 16-byte loads go at once. So the lane's bits 1 and 4 give its
+        # row of the 4, and bits 0, 2 and 3 its column of the 8.
         lane, warp_row = thread & 31, thread // (32 * warps_n)
         warp_column = (thread >> 5) - warp_row * warps_n
         y = warp_row * LANES_M * thread_m + (lane >> 1 & 1 | lane >> 3 & 2) * run

@@ -18,13 +18,13 @@ def loader(panel: Panel) -> tuple[Callable[..., Any], Callable[..., None]]:
     """Make two device functions.
 
     `aim(maps, product, start, existing, share)` is called for each tile, which starts at row
-    `start` of the stacked operand (turned: at that column of its product's) and has `existing`
+    `start` of the stacked operand (transposed: at that column of its product's) and has `existing`
     before the edge. It returns the bytes that a stage will get, and what `load` needs.
     """
-    return _turned(panel) if panel.turned else _upright(panel)
+    return _transposed(panel) if panel.transposed else _k_major(panel)
 
 
-def _upright(panel: Panel) -> tuple[Callable[..., Any], Callable[..., None]]:
+def _k_major(panel: Panel) -> tuple[Callable[..., Any], Callable[..., None]]:
     side, share_rows, offset = panel.side, panel.share_rows, panel.offset_bytes
     tma_load = op.tma_load(2, multicast=panel.shares > 1)
 
@@ -44,13 +44,14 @@ def _upright(panel: Panel) -> tuple[Callable[..., Any], Callable[..., None]]:
     return aim, load
 
 
-def _turned(panel: Panel) -> tuple[Callable[..., Any], Callable[..., None]]:
+def _transposed(panel: Panel) -> tuple[Callable[..., Any], Callable[..., None]]:
     side, share_rows, offset = panel.side, panel.share_rows, panel.offset_bytes
     span_bytes, columns = panel.span_bytes, panel.span_bytes // 2
     tma_load = op.tma_load(3, multicast=panel.shares > 1)
 
     @inline
     def aim(maps: Any, product: int, start: int, existing: int, share: int) -> Any:
+        # `& -columns` rounds down to whole boxes, so with what is added first this rounds up.
         loaded = int32(max(0, min(side, existing + columns - 1 & -columns)))
         return int32(loaded * STEP_BYTES), (maps[0], product, start, loaded, share * share_rows)
 

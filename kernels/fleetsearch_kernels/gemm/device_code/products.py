@@ -12,6 +12,7 @@ from fleetsearch_kernels.gemm.variants import STEP_BYTES, Panel, Wgmma
 from fleetsearch_kernels.runtime.ptx import ptx
 
 SLICE_BYTES = 32
+SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}  # by the swizzle's span in bytes, as PTX numbers them
 
 
 def _names(types: DType) -> tuple[str, str, int]:
@@ -23,11 +24,13 @@ def _names(types: DType) -> tuple[str, str, int]:
 def _describe(name: str, panel: Panel, address: str, slice_index: int) -> list[str]:
     """Set a matrix descriptor for one slice of a panel. All offsets in it count 16 bytes.
 
-    The stride offset parts groups of 8 rows. The leading offset parts a turned panel's boxes.
+    Its low word has the address, and from bit 16 the leading offset, which is the distance between
+    a transposed panel's boxes. Its high word has the stride offset, which is the distance between
+    groups of 8 rows, and from bit 30 the code of the swizzle.
     """
     span = panel.span_bytes
-    swizzle, stride = {128: 1, 64: 2, 32: 3}[span], 8 * span
-    leading, slice_bytes = (panel.rows * span, 16 * span) if panel.turned else (0, SLICE_BYTES)
+    swizzle, stride = SWIZZLE_CODES[span], 8 * span
+    leading, slice_bytes = (panel.rows * span, 16 * span) if panel.transposed else (0, SLICE_BYTES)
     start = panel.offset_bytes + slice_index * slice_bytes
     return [
         f"add.s32 low, {address}, {leading >> 4 << 16 | start >> 4}",
@@ -42,8 +45,8 @@ def _wgmma_step(variant: Wgmma, a: str, b: str, add: str) -> list[str]:
     panels = variant.roles
     opcode = f"wgmma.mma_async.sync.aligned.m64n{n}k{k}.{sums}.{operand}.{operand}"
     # No negation where the type has signs to flip, then the transpositions where it may have them.
-    turns = "".join(", 1" if panel.turned else ", 0" for panel in panels)
-    options = {"s8": "", "e4m3": ", 1, 1", "tf32": ", 1, 1"}.get(operand, ", 1, 1" + turns)
+    flags = "".join(", 1" if panel.transposed else ", 0" for panel in panels)
+    options = {"s8": "", "e4m3": ", 1, 1", "tf32": ", 1, 1"}.get(operand, ", 1, 1" + flags)
     lines = [".reg .pred p", ".reg .b64 a, b", ".reg .b32 low, high", "wgmma.fence.sync.aligned"]
     for i in range(STEP_BYTES // SLICE_BYTES):
         lines += [

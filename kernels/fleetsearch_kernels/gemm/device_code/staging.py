@@ -74,6 +74,7 @@ def box_storer(variant: Wgmma) -> Callable[..., Any]:
 
     @inline
     def swizzled(offset: int) -> int:
+        """Flip a 16-byte chunk's number by the low bits of its 128-byte line's, as TMA does."""
         return int32(offset ^ offset >> 3 & row_bytes - 16)
 
     @inline
@@ -83,6 +84,8 @@ def box_storer(variant: Wgmma) -> Callable[..., Any]:
         """`where` is that of the warp's part of the tile. Returns the next index and turn."""
         lane, box, along = cuda.threadIdx.x & 31, staging + turn * BOX_BYTES, index * BOX_COLUMNS
         top, left, first, end = where
+        # `mine` is the row that this lane names to stmatrix. Each 8 lanes name one 8 by 8 matrix,
+        # and the four matrices go across the box first if swapped, and down it otherwise.
         if swapped:
             mine = (lane & 7 | lane >> 1 & 8) * row_bytes + (lane & 8) * 2
             top, first, end = (
@@ -108,6 +111,7 @@ def box_storer(variant: Wgmma) -> Callable[..., Any]:
             turn = int32(turn + 1 if turn + 1 < boxes else 0)
         else:  # done with the box when it ends, so the turn stays
             op.warp_sync()
+            # Lanes take the box's chunks of 8 elements in order, row after row.
             y, x = lane >> row_shift, lane * 8 & (row_bytes >> 1) - 1
             address = output.c + (top + y) * output.pitch_bytes + (left + x) * 2
             rows = first - y, end - y if x < columns else 0

@@ -51,7 +51,7 @@ def load_fragments(types: DType, rows: int, row_bytes: int) -> Any:
     return ptx(block(lines), "r" * count, "r")
 
 
-def load_turned_fragments(columns: int) -> Any:
+def load_transposed_fragments(columns: int) -> Any:
     """(the lane's address) gives the same from a swizzled tile that has one row for each K."""
     count, opcode = columns // 4, "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16"
     lines = [".reg .b32 at"]
@@ -60,21 +60,21 @@ def load_turned_fragments(columns: int) -> Any:
     return ptx(block(lines), "r" * count, "r")
 
 
-def copy_rows(rows: Sequence[int], shared_stride: int, *, ragged: bool, turned: bool) -> Any:
+def copy_rows(rows: Sequence[int], shared_stride: int, *, ragged: bool, transposed: bool) -> Any:
     """(shared address, global address, pitch, rows in bounds) starts copying 16 bytes of each row.
 
-    If `ragged`, a last argument says how much of K exists, in bytes or, if `turned`, in rows, and
-    the rest becomes zeros. Rows out of bounds are skipped: what they leave in shared memory
+    If `ragged`, a last argument says how much of K exists, in bytes or, if `transposed`, in rows,
+    and the rest becomes zeros. Rows out of bounds are skipped: what they leave in shared memory
     reaches no sum that is stored.
     """
     lines = [".reg .pred p", ".reg .b64 at", ".reg .b32 size"]
     for i, row in enumerate(rows):
-        if ragged and turned:
+        if ragged and transposed:
             lines += [f"setp.gt.s32 p, $4, {row}", "selp.b32 size, 16, 0, p"]
-        size = (", size" if turned else ", $4") if ragged else ""
+        size = (", size" if transposed else ", $4") if ragged else ""
         lines += [
             f"mad.wide.s32 at, $2, {row}, $1",
-            f"setp.gt.s32 p, $3, {0 if turned else row}",
+            f"setp.gt.s32 p, $3, {0 if transposed else row}",
             f"@p cp.async.cg.shared.global.L2::128B [$0+{i * shared_stride}], [at], 16{size}",
         ]
     return ptx(block(lines), "", "rlrrr" if ragged else "rlrr")

@@ -2,6 +2,10 @@
 
 One producer thread fills a ring of shared-memory stages, and consumer warpgroups each own 64 of the
 tile's fixed side. In a cluster, ranks count along M first.
+
+Each stage has two barriers. Its full barrier opens when TMA has delivered the stage's bytes, and
+its empty barrier when every consumer warp of the cluster has read them. A barrier's phase flips
+each time that it opens, so once for each lap of the ring.
 """
 
 from collections.abc import Callable
@@ -11,7 +15,7 @@ from fleetsearch_kernels.gemm.arguments import Output, Schedule
 from fleetsearch_kernels.gemm.device_code import epilogue, panels, products, staging
 from fleetsearch_kernels.gemm.device_code import instructions as op
 from fleetsearch_kernels.gemm.device_code.pieces import int32, place, tile_and_steps
-from fleetsearch_kernels.gemm.variants import BOX_BYTES, STEP_BYTES, Wgmma
+from fleetsearch_kernels.gemm.variants import BARRIER_BYTES, BOX_BYTES, STEP_BYTES, Wgmma
 from fleetsearch_kernels.runtime.ptx import (
     cluster_of,
     cuda,
@@ -24,27 +28,44 @@ from fleetsearch_kernels.runtime.ptx import (
 # By the number of consumer warps, the registers of a producer thread and of a consumer thread.
 # They add up to what the block starts with, or setmaxnreg would wait for ever.
 REGISTERS = {8: (40, 232), 12: (32, 160), 16: (32, 112)}
+DESCRIPTOR_ADDRESS_MASK = 0x3FFFF  # the 18 bits of a shared address that a descriptor keeps
 
 
-def _barrier_offsets(variant: Wgmma) -> tuple[int, int]:
-    """Shared memory holds the ring, the staging boxes, each stage's `full`, and each's `empty`."""
-    return variant.shared_bytes - 16 * variant.stages, variant.shared_bytes - 8 * variant.stages
+def _barriers(variant: Wgmma) -> tuple[Callable[..., int], Callable[..., int]]:
+    """Make the device functions that give the address of a stage's full and empty barrier.
+
+    Shared memory holds the ring, the staging boxes, all full barriers, and all empty barriers.
+    """
+    empty_offset = variant.shared_bytes - BARRIER_BYTES * variant.stages
+    full_offset = empty_offset - BARRIER_BYTES * variant.stages
+
+    @inline
+    def full_barrier(ring: int, stage: int) -> int:
+        return ring + full_offset + BARRIER_BYTES * stage
+
+    @inline
+    def empty_barrier(ring: int, stage: int) -> int:
+        return ring + empty_offset + BARRIER_BYTES * stage
+
+    return full_barrier, empty_barrier
 
 
 @inline
 def _take_over(schedule: Schedule) -> None:
-    """Each thread calls this before it touches global memory."""
+    """Wait for the previous kernel. Each thread calls this before it touches global memory."""
     op.wait_for_previous_kernel()
     if schedule.splits == 1:  # started early, the reduction would crowd onto the idle SMs
         op.let_next_kernel_start()
 
 
 def _shared_functions(variant: Wgmma) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Make the device functions that the producer and the consumers both use."""
     tile_m, tile_n, stages = variant.m, variant.n, variant.stages
     cluster_m, cluster_n = variant.cluster_m, variant.cluster_n
 
     @inline
     def advance(stage: int, phase: int) -> tuple[int, int]:
+        """Step to the ring's next stage, and flip the phase at the end of a lap."""
         wraps = stage == stages - 1
         return int32(0 if wraps else stage + 1), int32(phase ^ 1 if wraps else phase)
 
@@ -66,15 +87,17 @@ def _shared_functions(variant: Wgmma) -> tuple[Callable[..., Any], Callable[...,
 
 
 def _producer(variant: Wgmma) -> Callable[..., None]:
+    """Make the device function of the thread that loads every stage."""
     tile_k, stages, stage_bytes = variant.k, variant.stages, variant.stage_bytes
     cluster_m, cluster = variant.cluster_m, variant.kernel.cluster
-    a_turned, b_turned = variant.a_turned, variant.b_turned
-    (full_offset, empty_offset), (advance, locate) = (
-        _barrier_offsets(variant),
-        _shared_functions(variant),
-    )
+    a_transposed, b_transposed = variant.a_transposed, variant.b_transposed
+    full_barrier, empty_barrier = _barriers(variant)
+    advance, locate = _shared_functions(variant)
     (aim_a, load_a), (aim_b, load_b) = map(panels.loader, variant.panels)
-    along_m, along_n = 2**cluster_m - 1, sum(1 << rank for rank in range(0, cluster, cluster_m))
+    # A multicast mask has a bit for each rank. These two are rank 0's: the blocks that share its
+    # panel of B, and those that share its panel of A. Shifted left, they are any other rank's.
+    along_m = 2**cluster_m - 1
+    along_n = sum(1 << rank for rank in range(0, cluster, cluster_m))
 
     @inline
     def produce(maps: Any, output: Output, schedule: Schedule, ring: int, rank: int) -> None:
@@ -88,16 +111,16 @@ def _producer(variant: Wgmma) -> Callable[..., None]:
             product, (top, left, first, end) = locate(schedule, output, tile, rank)
             if schedule.groups:
                 end = int32(output.rows - top if end > first else 0)
-            a_start = top - product * output.rows if a_turned else top
-            b_start = left if b_turned else left + product * output.columns
+            a_start = top - product * output.rows if a_transposed else top
+            b_start = left if b_transposed else left + product * output.columns
             a_bytes, a = aim_a(maps[0:2], product, a_start, end, rank_n)
             b_bytes, b = aim_b(maps[2:4], product, b_start, int32(output.columns - left), rank_m)
             k, last_k = int32(first_step * tile_k), int32((first_step + steps) * tile_k)
             if piece == first_piece:  # so that all of the above overlaps the previous kernel's end
                 _take_over(schedule)
             while k < last_k:
-                slot, full = ring + stage * stage_bytes, ring + full_offset + 8 * stage
-                op.mbarrier_wait(ring + empty_offset + 8 * stage, phase)
+                slot, full = ring + stage * stage_bytes, full_barrier(ring, stage)
+                op.mbarrier_wait(empty_barrier(ring, stage), phase)
                 op.mbarrier_expect(full, a_bytes + b_bytes)
                 load_a(a, slot, k, full, along_n << rank_m)
                 load_b(b, slot, k, full, along_m << rank - rank_m)
@@ -105,21 +128,20 @@ def _producer(variant: Wgmma) -> Callable[..., None]:
                 stage, phase = advance(stage, phase)
             piece = int32(piece + cuda.gridDim.x // cluster)
         for _ in range(stages):  # outlive the other blocks' last arrivals on our barriers
-            op.mbarrier_wait(ring + empty_offset + 8 * stage, phase)
+            op.mbarrier_wait(empty_barrier(ring, stage), phase)
             stage, phase = advance(stage, phase)
 
     return produce
 
 
 def _consumer(variant: Wgmma) -> Callable[..., None]:
+    """Make the device function of the warps that multiply and store."""
     types, count, cluster = variant.types, variant.free // 2, variant.kernel.cluster
     stage_bytes, ring_bytes = variant.stage_bytes, variant.stages * variant.stage_bytes
     swapped, staged, hold = variant.swapped, variant.staged, variant.hold
     boxes, tile_boxes = variant.boxes, variant.tile_boxes
-    (full_offset, empty_offset), (advance, locate) = (
-        _barrier_offsets(variant),
-        _shared_functions(variant),
-    )
+    full_barrier, empty_barrier = _barriers(variant)
+    advance, locate = _shared_functions(variant)
 
     promote, halves, half_bytes = variant.promotes, variant.parts == 2, count * STEP_BYTES
     zeros, registers = op.zeros(types.accumulator, count), op.letter(types.accumulator) * count
@@ -131,16 +153,22 @@ def _consumer(variant: Wgmma) -> Callable[..., None]:
 
     runs = epilogue.tensor_core_runs(16, variant.free)
     store = epilogue.storer(
-        variant, epilogue.transposed(runs) if swapped else runs, only_partials=staged
+        variant, epilogue.swap_sides(runs) if swapped else runs, only_partials=staged
     )
     pack, nothing_held = staging.pack(types, count), (int32(0),) * (count // 2)
     store_box, all_boxes_free = staging.box_storer(variant), op.tma_store_wait(0)
 
     @inline
+    def release_stage(remote_empty: int, stage: int) -> None:
+        """Tell a block's producer that this warp has read the stage."""
+        op.mbarrier_arrive(remote_empty + BARRIER_BYTES * stage)
+
+    @inline
     def is_idle(output: Output, where: epilogue.Where, warp: int) -> bool:
         """Whether the warpgroup has nothing to store."""
         _, left, first, end = where
-        start, columns = warp >> 2 << 6, output.columns - left
+        start = warp >> 2 << 6  # four warps are a warpgroup, which owns 64 of the fixed side
+        columns = output.columns - left
         if swapped:
             return (end <= first) | (columns <= start)
         return (end <= max(first, start)) | (start + 64 <= first) | (columns <= 0)
@@ -157,7 +185,8 @@ def _consumer(variant: Wgmma) -> Callable[..., None]:
         c: int, output: Output, schedule: Schedule, ring: int, rank: int, warp: int
     ) -> None:
         lane = cuda.threadIdx.x & 31
-        release = op.mapa(ring + empty_offset, lane & cluster - 1)  # lane r reports to block r
+        # Lane r reports to the empty barriers of the cluster's block r.
+        remote_empty = op.mapa(empty_barrier(ring, 0), lane & cluster - 1)
         own_boxes = ring + ring_bytes + warp * boxes * BOX_BYTES
         stage = phase = previous = turn = int32(0)
         where = held_where = turn, turn, turn, turn
@@ -169,20 +198,21 @@ def _consumer(variant: Wgmma) -> Callable[..., None]:
             if promote:
                 acc = zeros()
             while step < busy_steps:
-                b = int32(((ring & 0x3FFFF) >> 4) + stage * (stage_bytes >> 4))
+                # A matrix descriptor holds an address in units of 16 bytes, hence each `>> 4`.
+                b = int32(((ring & DESCRIPTOR_ADDRESS_MASK) >> 4) + stage * (stage_bytes >> 4))
                 a = int32(b + (warp >> 2) * (64 * STEP_BYTES >> 4))
-                op.mbarrier_wait(ring + full_offset + 8 * stage, phase)
+                op.mbarrier_wait(full_barrier(ring, stage), phase)
                 if promote:  # while this warpgroup adds, another has the tensor cores
                     if halves:
                         acc, b = add_first(acc, whole_step(a, b)), int32(b + (half_bytes >> 4))
                     sums = whole_step(a, b)
                     if lane < cluster:
-                        op.mbarrier_arrive(release + 8 * stage)
+                        release_stage(remote_empty, stage)
                     acc = add_last(acc, sums)
                 else:
                     acc = previous_step_done(start_step(acc, a, b, step))
                     if (step > 0) & (lane < cluster):
-                        op.mbarrier_arrive(release + 8 * previous)
+                        release_stage(remote_empty, previous)
                 # The tensor cores are busy with this step, which hides the rest of the loop.
                 if step == 0:
                     where = locate(schedule, output, tile, rank)[1]
@@ -197,12 +227,12 @@ def _consumer(variant: Wgmma) -> Callable[..., None]:
             if not promote:
                 acc = all_steps_done(acc)
                 if lane < cluster:
-                    op.mbarrier_arrive(release + 8 * previous)
+                    release_stage(remote_empty, previous)
             while step < steps:  # an idle warpgroup leaves the tensor cores to the others
-                op.mbarrier_wait(ring + full_offset + 8 * stage, phase)
+                op.mbarrier_wait(full_barrier(ring, stage), phase)
                 op.warp_sync()  # released sooner, the barrier could lap a lane that still waits
                 if lane < cluster:
-                    op.mbarrier_arrive(release + 8 * stage)
+                    release_stage(remote_empty, stage)
                 step = int32(step + 1)
                 stage, phase = advance(stage, phase)
 
@@ -217,6 +247,7 @@ def _consumer(variant: Wgmma) -> Callable[..., None]:
                                 c, output, held, index, held_where, own_boxes, turn
                             )
                     continue
+            # In each 8 by 8 piece of the sums, four lanes share a row and hold two columns each.
             y, x = warp * 16 + (lane >> 2), (lane & 3) * 2
             if swapped:
                 y, x = x, y
@@ -228,7 +259,7 @@ def _consumer(variant: Wgmma) -> Callable[..., None]:
 
 def make(variant: Wgmma) -> Callable[..., None]:
     stages, cluster, warps = variant.stages, variant.kernel.cluster, variant.consumer_warps
-    full_offset, empty_offset = _barrier_offsets(variant)
+    full_barrier, empty_barrier = _barriers(variant)
     produce, consume, marks_sm = _producer(variant), _consumer(variant), variant.marks_sm
     declare_cluster, shrink_registers, grow_registers = ptx(""), ptx(""), ptx("")
     if cluster > 1:
@@ -246,8 +277,8 @@ def make(variant: Wgmma) -> Callable[..., None]:
         if cuda.threadIdx.x == 0:
             op.prefetch_tensor_maps(maps)
             for i in range(stages):
-                op.mbarrier_init(ring + full_offset + 8 * i, 1)
-                op.mbarrier_init(ring + empty_offset + 8 * i, warps * cluster)
+                op.mbarrier_init(full_barrier(ring, i), 1)
+                op.mbarrier_init(empty_barrier(ring, i), warps * cluster)
             op.mbarrier_init_fence()
             op.async_proxy_fence()
         op.block_sync()

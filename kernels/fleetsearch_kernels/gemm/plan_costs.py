@@ -4,9 +4,9 @@ import json
 from functools import cache
 from pathlib import Path
 
-from fleetsearch.model.plan_time import LINE_BYTES, Constants
 from fleetsearch_kernels.dtypes import DTYPES
 from fleetsearch_kernels.gemm.catalog import HOPPER, Capability
+from fleetsearch_kernels.gemm.plan_time import LINE_BYTES, Constants
 
 FITTED = Path(__file__).with_name("hopper_costs.json")  # scripts/bench/plan_fit.py writes it
 REFERENCE_GBS = 4800.0  # the memory to which the fitted constants are scaled: an H200's

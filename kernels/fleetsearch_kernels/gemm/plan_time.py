@@ -33,7 +33,7 @@ class Constants:
     paired: float = 1.0  # once both SMs of a pair are at work
     multicast: float = 1.0  # for the operand that a cluster shares
     ragged: float = 1.0  # for an operand whose rows do not start on lines
-    turned: float = 1.0  # for an operand that is stored with a row for each K
+    transposed: float = 1.0  # for an operand that is stored with a row for each K
     narrow: float = 1.0  # more, if that is loaded in boxes narrower than a line
     # A tile or piece
     tile: float = 0.0
@@ -93,8 +93,8 @@ class Work(NamedTuple):
     promoting: NDArray[np.bool_]
     ragged_a: NDArray[np.bool_]
     ragged_b: NDArray[np.bool_]
-    turned_a: NDArray[np.bool_]
-    turned_b: NDArray[np.bool_]
+    transposed_a: NDArray[np.bool_]
+    transposed_b: NDArray[np.bool_]
     band_rows: Floats
     sm_count: Floats
     memory_speed: Floats  # relative to that of the device to which the constants belong
@@ -152,13 +152,13 @@ class _Step:
         def lines(rows: Floats, sharers: Floats, *awkward: NDArray[np.bool_]) -> Floats:
             count = rows * depth * np.where(sharers > 1, costs.multicast / sharers, 1)
             for is_so, factor in zip(
-                awkward, (costs.ragged, costs.turned, costs.narrow), strict=True
+                awkward, (costs.ragged, costs.transposed, costs.narrow), strict=True
             ):
                 count = count * np.where(is_so, factor, 1)
             return count
 
-        a = lines(tiles.m, tiles.cluster_n, work.ragged_a, work.turned_a, tiles.narrow_a)
-        b = lines(tiles.n, tiles.cluster_m, work.ragged_b, work.turned_b, tiles.narrow_b)
+        a = lines(tiles.m, tiles.cluster_n, work.ragged_a, work.transposed_a, tiles.narrow_a)
+        b = lines(tiles.n, tiles.cluster_m, work.ragged_b, work.transposed_b, tiles.narrow_b)
         a_readers, b_readers = np.ceil(work.n / tiles.n), np.ceil(work.m / tiles.m)
         self._l2 = costs.l2 * (a + b)
         self._port = a * (costs.port_a + costs.miss / np.sqrt(np.sqrt(a_readers)))

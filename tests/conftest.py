@@ -12,7 +12,7 @@ from fleetsearch.backends.nvidia.nvml import local_gpus
 from fleetsearch.records.errors import RunError
 from tests.inprocess import in_process, run_cli
 from tests.modelled import Model
-from tests.postgres import postgres, url  # noqa: F401
+from tests.postgres import postgres, postgres_server, url  # noqa: F401
 from tests.standin.machine import FOLDER as STANDIN
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -46,6 +46,9 @@ class Model:
     clock_share: float = 1.0
     throttle: int = 0
     sleep_s: float = 0.0  # real time that preparing a product takes
+    open_s: list = field(default_factory=list)  # by card index, the time that opening takes
+    wake_s: float = 0.0  # the load that it takes to leave its idle clock, which is half the usual
+    wrong_after_s: float = math.inf  # a product that has run for so long gives wrong answers
     # A rule's "do" is a CUDA error code, "exit", "segfault", "hang", "wrong" or "ecc". It applies
     # on some cards ("card"), to some shapes ("m", "not_m", a share of "shapes") or at "open",
     # for so many "times" or a random "share" of them, or "until" a file of that name exists.
@@ -72,12 +75,15 @@ class ModelledProduct(Product):
 
     def __init__(self, card, shape, wrong):
         self.card, self.shape, self.wrong = card, shape, wrong
+        self.ran_s = 0.0
 
     def run(self, count):
-        return self.card.load(count * self.shape.operations, self.shape)
+        seconds = self.card.load(count * self.shape.operations, self.shape)
+        self.ran_s += seconds
+        return seconds
 
     def matrices(self):
-        if self.wrong:
+        if self.wrong or self.ran_s > self.card.model.wrong_after_s:
             raise DeviceError(FaultKind.WRONG_ANSWER, "3 of 256 checksums off")
 
 
@@ -86,11 +92,13 @@ class Modelled(Backend):
         super().__init__(setup, index)
         self.model = model or Model(**json.loads(os.environ.get(VARIABLE, "{}")))
         self.rng = np.random.default_rng(seed)
-        self.power = self.heat = self.now_s = 0.0
+        self.power = self.heat = self.now_s = self.loaded_s = 0.0
         self.rests = Rests(lambda: self.now_s)
         self.limiter = Limiter(**self.model.limiter) if self.model.limiter else None
         self.run_share = 1.0  # of its clock, over the latest run
         self.ecc_errors, self.poisoned = 0, False
+        if self.model.open_s:
+            time.sleep(self.model.open_s[index])
         self._meet_faults(None)
 
     def describe(self):
@@ -116,7 +124,8 @@ class Modelled(Backend):
     def load(self, operations, shape):
         unthrottled_s = operations / self.model.rate(shape, self.index) / 1e12
         self._pass(unthrottled_s / 2, 1)
-        seconds = unthrottled_s / self.share
+        seconds = unthrottled_s / self.share * (2 if self.loaded_s < self.model.wake_s else 1)
+        self.loaded_s += seconds
         if self.limiter:
             seconds = self.limiter.work(seconds)
         self.run_share = unthrottled_s / seconds

@@ -3,16 +3,30 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
 PASSWORD = "s3cret-w0rd"
 
 
+class Server(NamedTuple):
+    url: str  # with the password
+    start: Callable
+    stop: Callable
+
+
 @pytest.fixture(scope="session")
-def postgres():
-    """The URL, password included, of a real server that lives as long as the tests."""
+def postgres(postgres_server):
+    return postgres_server.url
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """A real server that lives as long as the tests."""
     found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
     if not found[-1]:
         pytest.skip("needs PostgreSQL's server")
@@ -30,9 +44,15 @@ def postgres():
             subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
 
         run("initdb", "-U", "searcher", "--pwfile=password", "--auth=scram-sha-256", "--no-sync")
-        run("pg_ctl", "start", "-w", "-l", "log", "-o", f"-p {port} -h 127.0.0.1 -k {folder}")
-        yield f"postgresql://searcher:{PASSWORD}@127.0.0.1:{port}/postgres"
-        run("pg_ctl", "stop", "-m", "immediate")
+        options = f"-p {port} -h 127.0.0.1 -k {folder}"
+        server = Server(
+            f"postgresql://searcher:{PASSWORD}@127.0.0.1:{port}/postgres",
+            partial(run, "pg_ctl", "start", "-w", "-l", "log", "-o", options),
+            partial(run, "pg_ctl", "stop", "-m", "immediate"),
+        )
+        server.start()
+        yield server
+        server.stop()
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -15,6 +15,7 @@ def admit(gemm: Gemm, backend: str, dtype: str, can: Abilities, memory_bytes: in
 def refusal(
     gemm: Gemm, backend: str, dtype: str, can: Abilities, memory_bytes: int | None
 ) -> str | None:
+    """Why the product cannot run on such a device, or None if it can."""
     if lacking := _lacking(gemm, can):
         return f"the {backend} backend has {lacking} in {dtype} on this device"
     if gemm.groups and (gemm.batch > 1 or gemm.layout == "tn"):

@@ -53,7 +53,7 @@ class ArrayMatrix:
         return zlib.crc32(np.ascontiguousarray(self._whole).view(np.uint8).data)
 
     def _chunks(self) -> Iterator[tuple[Any, slice, slice]]:
-        """Some whole blocks, or some rows of one; then their rows and columns in the matrix."""
+        """Each chunk, of whole blocks or of some rows of one, with its rows and columns."""
         row = column = 0
         rows_at_once = max(1, self.chunk_elements // self._width)
         for stack in self._stacks:
@@ -70,7 +70,7 @@ class ArrayMatrix:
         return chunk.astype(np.float64)
 
     def _placed(self, vector: Vector) -> Any:
-        """The vector, where the widened chunks are."""
+        """The vector, moved to where the widened chunks are."""
         return vector
 
     def _fetched(self, vector: Any) -> Vector:

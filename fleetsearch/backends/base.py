@@ -25,7 +25,7 @@ ProbeName = Literal["copy", "add", "row_sum", "to_fp16", "to_bf16", "to_int8"]
 
 
 class Matrix(Protocol):
-    """What the answer check asks of a matrix that stays on its device. Sums are in float64.
+    """A matrix that stays on its device, as the answer check uses it. Sums are in float64.
 
     For a batch or groups it is block-diagonal, with a block for each product: see array_matrix.py.
     """
@@ -81,7 +81,10 @@ class Probe(Protocol):
 
 
 class CardTests:
-    """A backend overrides the tests that it has. Each ends the latest Product or Probe."""
+    """The audit's tests beyond products. A backend overrides those that it has.
+
+    Each test ends the life of the latest Product or Probe.
+    """
 
     def history(self) -> History | None:
         return None
@@ -97,7 +100,10 @@ class CardTests:
 
 
 class Backend(ABC):
-    """One device, in one process. Only the latest Product or Probe in a process is usable."""
+    """A way to multiply on one device, in one process.
+
+    Only the latest Product or Probe in a process is usable.
+    """
 
     # The Ray resource of which each device is one unit. None: a host is one device.
     resource: ClassVar[str | None] = None
@@ -119,7 +125,7 @@ class Backend(ABC):
         """Compile what these shapes need (None: any shape), outside every trial's deadline."""
 
     def unbuilt(self, gemms: Sequence[Gemm]) -> Callable[[], None] | None:
-        """What compiles the code that these products still lack. None if they lack nothing."""
+        """A function that compiles the code these products lack, or None if they lack none."""
         return None
 
     @abstractmethod
@@ -130,7 +136,7 @@ class Backend(ABC):
         """
 
     def prepare_gemm(self, gemm: Gemm, seed: int) -> Product:
-        """As `prepare`. A backend that has batches or groups overrides this."""
+        """Make a Gemm's operands, as `prepare` does. Override it for batches or groups."""
         if gemm.batch > 1 or gemm.groups:
             what = "grouped" if gemm.groups else "batched"
             message = f"the {self.setup.backend} backend has no {what} products"
@@ -158,12 +164,12 @@ class Backend(ABC):
 
     @classmethod
     def classify(cls, error: Exception) -> Fault:
-        """Name the fault behind any exception but a DeviceError."""
+        """The fault behind any exception but a DeviceError."""
         return Fault(FaultKind.POISONED, f"{type(error).__name__}: {error}")
 
 
 class BatchingBackend(Backend):
-    """One for which a single product is a batch of one."""
+    """A backend that implements `prepare_gemm`, and treats one product as a batch of one."""
 
     def prepare(self, shape: Shape, layout: Layout, seed: int) -> Product:
         return self.prepare_gemm(Gemm(shape, layout), seed)

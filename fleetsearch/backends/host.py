@@ -12,6 +12,7 @@ import psutil
 from fleetsearch.records.device import Device
 
 ASSUMED_CACHE_BYTES = 32 * 2**20
+MEMORY_DIVISOR = 3  # a product may take a third of the free memory
 
 
 def usable_cores() -> int:
@@ -42,7 +43,7 @@ def cpu_device(dtype: str, versions: dict[str, str]) -> Device:
         dtype,
         "cpu",
         host,
-        memory_bytes=psutil.virtual_memory().available // 3,
+        memory_bytes=psutil.virtual_memory().available // MEMORY_DIVISOR,
         cache_bytes=_last_level_cache_bytes(),
         versions=versions,
     )

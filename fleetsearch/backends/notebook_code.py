@@ -1,4 +1,4 @@
-"""A class or function that was passed as `backend=`, on its way to the workers.
+"""Sending the workers a class or function that was passed as `backend=`.
 
 One from a notebook's cell cannot be imported there, so it travels whole, with the globals it uses.
 """
@@ -27,7 +27,7 @@ _JIT_OPTIONS = (
 
 
 def name_of(code: Callable, taken: Collection[str] = ()) -> str:
-    """module:name, which is the same in every session. Rivals of one name are numbered."""
+    """The code's name as module:name, which is the same in every run. Namesakes are numbered."""
     while isinstance(code, partial):
         code = code.func
     named = code if hasattr(code, "__name__") else type(code)
@@ -38,6 +38,7 @@ def name_of(code: Callable, taken: Collection[str] = ()) -> str:
 
 
 def pack(code: Callable) -> bytes:
+    """The code as bytes, with the source of its files."""
     pickler = _Pickler(pickled := io.BytesIO())
     try:
         pickler.dump(code)
@@ -56,7 +57,10 @@ def pack(code: Callable) -> bytes:
 
 @cache
 def unpack(packed: bytes) -> Any:
-    """Once a process, so that compiled kernels are kept. Triton and tracebacks read the source."""
+    """The code that `pack` packed. It is cached, so that its compiled kernels are kept.
+
+    Its source is put back too, since Triton and tracebacks read that.
+    """
     sources, pickled = pickle.loads(packed)
     for file, lines in sources.items():
         if linecache.getlines(file) != lines:
@@ -65,6 +69,8 @@ def unpack(packed: bytes) -> Any:
 
 
 class _Pickler(cloudpickle.Pickler):
+    """A pickler that collects source files, and can pickle Triton kernels."""
+
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.sources: dict[str, list[str]] = {}
@@ -82,7 +88,7 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def source_digest(function: Callable) -> str:
-    """Changes with its source, and with the plain values and nearby functions that it uses."""
+    """A digest of a function's source, and of the plain values and nearby functions it uses."""
     texts, seen = [], set()
 
     def visit(value: Any, home: str | None) -> None:

@@ -74,7 +74,7 @@ def _run(words: Sequence[str]) -> int:
 
 
 def without_passwords(message: str, words: Sequence[str]) -> str:
-    """A database URL in the wrong place comes back in a usage error, whole or cut short."""
+    """The message without database passwords, which a misplaced URL would put there."""
     for word in words:
         for before, password in _PASSWORD.findall(word):
             for length in range(len(password), 0, -1):

@@ -101,7 +101,7 @@ def _print(result: "Audit", storage: str) -> None:
 
 
 def _remarks(cards: "list[CardAudit]") -> list[str]:
-    """Each once, with the cards that it is about."""
+    """The cards' remarks, each once, with the cards that it is about."""
     about: dict[str, list[str]] = {}
     for card in cards:
         for remark in card.remarks:

@@ -28,7 +28,7 @@ def print_rows(
 
 
 def print_with_reasons(header: Sequence[str], rows: Sequence[Sequence[object]], left: int) -> None:
-    """A table whose rows end in a reason, which is text and so aligned to the left."""
+    """Print a table whose last column is a reason, which is aligned to the left."""
     width = max(len(str(row[-1])) for row in (["reason"], *rows))
     padded = [[*row[:-1], str(row[-1]).ljust(width)] for row in rows]
     print_table([*header, "reason".ljust(width)], padded, left)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from fleetsearch.fleet.options import DTYPES, KERNELS
+from fleetsearch.fleet.options import DTYPES, KERNELS, FleetOptions
 from fleetsearch.records.backend_traits import BUILT_IN
 
 
@@ -57,9 +57,9 @@ def _fleet_options(
     ] = None,
     wait: Annotated[
         float, Option(help="How long to wait for a cluster's hosts.", metavar="SECONDS")
-    ] = 120.0,
+    ] = FleetOptions.wait,
 ) -> None:
-    """Only the signature is used."""
+    """The options that choose devices and backends. Only this signature is used."""
 
 
 def with_fleet_options(function: Callable[..., None]) -> Callable[..., None]:

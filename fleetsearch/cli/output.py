@@ -18,7 +18,7 @@ def print_json(document: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
-    """Aligned columns that never wrap. The first `left` are text, and the rest numbers."""
+    """Print aligned columns that never wrap. The first `left` are text, and the rest numbers."""
     cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

@@ -13,7 +13,7 @@ MOST_ROWS = 16
 
 
 class Progress(Watcher):
-    """A context manager. It draws nothing until there is something to say."""
+    """The command line's Watcher, and a context manager. It draws nothing until it is told."""
 
     def __init__(self) -> None:
         self._status, self._printed, self._printed_at = "starting", "starting", 0.0

@@ -18,7 +18,7 @@ def run_and_show(
     print_text: Callable[[T], None],
     document: Callable[[T], object] = lambda results: results,
 ) -> T:
-    """Call it with the command's options, and print its results, also those of a run cut short."""
+    """Call a command's Python function and print its results, also those of a run cut short."""
     options = dict(context.params)
     as_json = options.pop("json")
 

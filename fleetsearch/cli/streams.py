@@ -63,11 +63,12 @@ def use_utf8_output() -> None:
 def _guarded(stream: TextIO | None, descriptor: int) -> tuple[io.TextIOWrapper, ForgivingFile]:
     if stream is None:  # it was closed, and the next file to be opened would get its number
         _point_at_nothing(descriptor)
-        stream = io.TextIOWrapper(io.FileIO(descriptor, "w", closefd=False))
-    file = ForgivingFile(stream.buffer)
+        file, encoding = ForgivingFile(io.FileIO(descriptor, "w", closefd=False)), "utf-8"
+    else:
+        file, encoding = ForgivingFile(stream.buffer), stream.encoding
     text = io.TextIOWrapper(
         cast(BinaryIO, file),
-        stream.encoding,
+        encoding,
         errors="backslashreplace",
         line_buffering=True,
     )

@@ -21,6 +21,8 @@ SELF_TEST = Shape(528, 400, 272)  # ragged for every tile, and aligned for every
 
 @dataclass(frozen=True)
 class SelfTest:
+    """Whether one device ran a checked product."""
+
     device: "Device"
     passed: bool
     detail: str
@@ -28,6 +30,8 @@ class SelfTest:
 
 @dataclass
 class Diagnosis:
+    """What `doctor` returns."""
+
     versions: dict[str, str]
     backend: str | None = None
     devices: list[SelfTest] = field(default_factory=list)

@@ -13,7 +13,7 @@ from fleetsearch.storage.studies import load_study
 def from_study(
     name: str, url: str, count: int, options: FleetOptions
 ) -> tuple[list[Shape], FleetOptions]:
-    """The sustained winner, the burst winner and the best trials, and how to run them."""
+    """A study's best shapes, its winners first, and the options that run them as it did."""
     study = load_study(name, url)
     figures = [study.headline.sustained, study.headline.burst] if study.headline else []
     winners = [figure.measurement for figure in figures if figure]
@@ -24,7 +24,7 @@ def from_study(
 
 
 def like_earlier(options: FleetOptions, backend: str, dtype: str) -> FleetOptions:
-    """Where the user names no backend or type, those of the earlier run."""
+    """The options, with the earlier run's backend and type where the user names none."""
     if options.named_backend is None:
         if why := why_not_inherited(backend):
             raise InputError(f"the earlier run used the {backend} backend: {why}")
@@ -34,7 +34,10 @@ def like_earlier(options: FleetOptions, backend: str, dtype: str) -> FleetOption
 
 
 def why_not_inherited(backend: str) -> str | None:
-    """Code is run, and a table read, only if the user names it, never because a file does."""
+    """Why a stored run's backend cannot be reused unasked, or None if it can.
+
+    Code is run, and a table is read, only because the user names it, never because a file does.
+    """
     try:
         FleetOptions(backend=backend)
     except InputError as error:

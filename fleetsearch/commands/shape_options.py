@@ -21,7 +21,7 @@ def plain_shapes(
     options: FleetOptions,
     watcher: Watcher | None = None,
 ) -> tuple[list[Shape], FleetOptions]:
-    """Those that the user named, if any, each once; and the options, with the type of their file.
+    """The shapes that the user named, each once, and the options with the type of their file.
 
     These commands run single products of one type in layout nt, and refuse a file with others.
     """

@@ -22,6 +22,8 @@ MOST_TERMS = 200  # of the sum of chances: the later ones are negligible
 
 @dataclass
 class Failure:
+    """One fault of a job, and whether its card then passed the control."""
+
     incident: Incident
     card_healthy: bool | None = None  # None until the card's control has run
 
@@ -46,7 +48,7 @@ def judge(failures: Sequence[Failure], cards: Collection[str]) -> Verdict | None
 
 
 def may_run(card: str, failures: Sequence[Failure], cards: Collection[str]) -> bool:
-    """A retry goes to a card on which the job has not failed, where there is one."""
+    """Whether a card may take a retry. One on which the job has not failed is preferred."""
     failed_on = {failure.incident.card for failure in failures}
     return card not in failed_on or failed_on >= set(cards)
 
@@ -95,11 +97,11 @@ class Strikes:
         return [each for each in struck if self._chance(each) < UNLIKELY]
 
     def forget(self, card: str) -> None:
-        """A quarantined card's record no longer says what is usual."""
+        """Drop a quarantined card's record, which no longer says what is usual."""
         del self.passes[card], self.strikes[card]
 
     def _chance(self, card: str) -> float:
-        """Of so many strikes, at the others' rate. The beta-binomial allows for its uncertainty."""
+        """The chance of so many strikes at the other cards' rate, by the beta-binomial law."""
         strikes, runs = self.strikes[card], self.strikes[card] + self.passes[card]
         a = self.strikes.total() - strikes + PRIOR_STRIKES
         b = self.passes.total() - self.passes[card] + PRIOR_PASSES

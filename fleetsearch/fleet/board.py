@@ -15,6 +15,8 @@ IN_SERVICE = (CardState.READY, *RETURNING)
 
 
 class Board:
+    """The queues of jobs, and the verdicts on their faults."""
+
     def __init__(self, on_incident: Callable[[Incident], None]) -> None:
         """`on_incident` is told of each new fault, and of each new verdict."""
         self._on_incident = on_incident
@@ -92,7 +94,7 @@ class Board:
         return incident
 
     def settle(self, incident: Incident, verdict: Verdict) -> None:
-        """A verdict against the card or its host overrules one that the job's fate gave."""
+        """Give a fault its verdict. One against the card or its host overrules the job's own."""
         if incident.verdict in (Verdict.OPEN, Verdict.TRANSIENT, Verdict.NO_CARD):
             incident.verdict = verdict
             self._on_incident(incident)

@@ -28,7 +28,7 @@ from fleetsearch.tables.shape_files import read_replay_table
 
 
 class Connection:
-    """Checks everything that can be checked before Ray starts. `open` then starts or joins it."""
+    """The way to a Fleet. Making one checks the options, and `open` starts or joins Ray."""
 
     def __init__(self, options: FleetOptions, gpu_backend: str = OWN_BACKEND) -> None:
         translate_amd_mask()

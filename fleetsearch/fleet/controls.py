@@ -15,7 +15,7 @@ from fleetsearch.records.shape import Layout, Shape
 
 CONTROL = Shape(256, 256, 256)
 
-Form = tuple[Layout, str, int]  # a product's layout, type and batch
+ProductForm = tuple[Layout, str, int]  # a product's layout, type and batch
 
 
 class Controls:
@@ -24,7 +24,9 @@ class Controls:
     def __init__(self, backend: str, shapes: Sequence[Shape]) -> None:
         """`shapes` are the user's own, which are tried where no shape is known to work."""
         self._backend, self._shapes = backend, shapes
-        self._smallest_passed: defaultdict[str, dict[Form, Gemm]] = defaultdict(dict)  # by model
+        self._smallest_passed: defaultdict[str, dict[ProductForm, Gemm]] = defaultdict(
+            dict
+        )  # by model
         self._suggested: dict[str, Sequence[Gemm]] = {}  # by UUID
 
     def passed(self, gemm: Gemm, device: Device) -> None:
@@ -65,5 +67,5 @@ class Controls:
         return gemm.backend in (None, self._backend) and not gemm.groups
 
 
-def _form(gemm: Gemm, device: Device) -> Form:
+def _form(gemm: Gemm, device: Device) -> ProductForm:
     return gemm.layout, gemm.dtype or device.dtype, gemm.batch

@@ -1,6 +1,6 @@
 """All that the dispatcher needs of the machines: where workers live, and how a call is awaited.
 
-Ray implements this in `pinned.py`. A worker's methods are coroutines for the dispatcher: they
+Ray implements this in `ray/pinned.py`. A worker's methods are coroutines for the dispatcher: they
 yield a Wait, and are sent what came of it.
 """
 
@@ -18,6 +18,8 @@ NODE_GONE = Fault(FaultKind.LOST_NODE, "the host left the cluster")
 
 @dataclass(frozen=True)
 class Node:
+    """One Ray node."""
+
     id: str  # a host that comes back has a new one
     host: str
     address: str
@@ -37,7 +39,7 @@ class Place:
 
 @dataclass
 class Wait:
-    """For a task's result, or with no task just for time to pass. Too late is a HANG fault."""
+    """A wait for a task's result, or with no task for time to pass. A late task is a HANG fault."""
 
     task: Any
     seconds: float
@@ -77,10 +79,10 @@ class Worker(Protocol):
 
 
 class Hosts(Protocol):
-    """Any method may raise ConnectionError."""
+    """The machines of a fleet. Any method may raise ConnectionError."""
 
     def nodes(self) -> list[Node]:
-        """Those that are alive."""
+        """The nodes that are alive."""
 
     def worker(self, place: Place) -> Worker: ...
 

@@ -19,7 +19,7 @@ def interrupted_status() -> int:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Each of the signals raises KeyboardInterrupt."""
+    """Have each of the signals raise KeyboardInterrupt."""
     _received.clear()
     with _handling(_interrupt):
         yield
@@ -27,7 +27,7 @@ def interruptible() -> Iterator[None]:
 
 @contextmanager
 def deferred_interrupt() -> Iterator[threading.Event]:
-    """The first signal only sets the event, so that the dispatcher stops between steps."""
+    """Have the first signal only set the event, so that the loop stops between steps."""
     event = threading.Event()
     _received.clear()
     with _handling(event.set):

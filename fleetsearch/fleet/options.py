@@ -27,6 +27,8 @@ def check_backend(name: str | None) -> None:
 
 @dataclass(frozen=True)
 class FleetOptions:
+    """The options that every measuring command takes. Making one checks them."""
+
     backend: str | None = None
     dtype: str | None = None
     kernel: str | None = None
@@ -77,7 +79,7 @@ class FleetOptions:
 
     @property
     def traits(self) -> BackendTraits:
-        """Those of the named backend."""
+        """The traits of the named backend."""
         return traits_of(self.named_backend)
 
     @property

@@ -4,7 +4,7 @@ from fleetsearch.backends.external import children
 
 
 def run_reset(words: list[str]) -> str:
-    """Return what went wrong, if anything."""
+    """Run the command, and return what went wrong, if anything."""
     try:
         status, _, errors = children.run_program(words)
     except OSError as error:

@@ -50,13 +50,15 @@ _ENDS_SERVICE = {
 
 
 class OutOfService(Exception):
+    """The order for a card to leave service, with its new state and the reason."""
+
     def __init__(self, state: CardState, reason: str, *, final: bool = False) -> None:
         self.state, self.reason = state, reason
         self.resettable = state == CardState.QUARANTINED and not final
 
 
 class Unwanted(Exception):
-    """The device is not among --devices, or another slot has it already."""
+    """The order to give up a device that is not among --devices, or that another slot has."""
 
 
 class Dispatcher(Protocol):
@@ -77,6 +79,8 @@ class Dispatcher(Protocol):
 
 
 class Slot:
+    """One device and its worker. Its life is a coroutine, which the dispatcher's loop resumes."""
+
     def __init__(self, fleet: Dispatcher, board: Board, worker: Worker) -> None:
         self.fleet, self.board, self.worker = fleet, board, worker
         place = worker.place
@@ -158,7 +162,7 @@ class Slot:
             self._close_inquiry(healthy=result.kind != FaultKind.BUSY)
 
     def _perform(self, seconds: float, task: Callable[[Session], Any]) -> Steps[Any]:
-        """Compiling has a deadline of its own, after which the work starts afresh."""
+        """Run a task. Any compiling gets a deadline of its own, and the task then starts afresh."""
         for _ in range(MOST_BUILDS):
             result = yield from self.worker.run(seconds, task)
             if not isinstance(result, Unbuilt):

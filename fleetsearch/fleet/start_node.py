@@ -13,7 +13,7 @@ from fleetsearch.records.errors import RunError
 
 
 def offer_every_gpu() -> dict[str, str]:
-    """The variables that name them to Ray, unless the host's own have chosen already."""
+    """The variables that name every GPU to Ray, unless the host's own have chosen already."""
     with suppress(RunError):  # with no working driver Ray finds no GPU, and a run says so
         units = [unit for gpu in local_gpus() for unit in gpu.units]
         if units and MASK not in os.environ:

@@ -48,7 +48,7 @@ def share_of_ceiling(measurement: Measurement, device: Device) -> float | None:
 
 
 def limit(measurement: Measurement, share: float | None) -> str | None:
-    """In words, what sets a rate that is this share of its ceiling. None with no measured clock."""
+    """What limits a rate at this share of its ceiling, in words. None with no measured clock."""
     reading = measurement.reading
     if not (clock := reading.sm_clock_mhz):
         return None

@@ -56,7 +56,7 @@ _A100_FLOOR, _H200_NVL_FLOOR, _B200_FLOOR, _B300_FLOOR, _L40S_FLOOR = (
 )
 
 
-class Form(Enum):
+class FormFactor(Enum):
     """How much power a model has for its size, and so how near its peak it can stay."""
 
     MODULE = "module"  # SXM, or on a board with its CPU
@@ -64,14 +64,16 @@ class Form(Enum):
     LOW_POWER = "low-power card"
 
 
-_MODULE, _CARD, _LOW_POWER = Form
+_MODULE, _CARD, _LOW_POWER = FormFactor
 
 
 @dataclass(frozen=True)
 class _Model:
+    """The published facts of one GPU model."""
+
     pattern: str  # for the end of the name that the driver gives
     capability: tuple[int, int]
-    form: Form | None
+    form: FormFactor | None
     fp16_tflops: float | None  # the other tensor types follow from this
     fp32_tflops: float | None  # and fp64 from this; Hopper's two assume different clocks
     bandwidth_gbs: float | None
@@ -195,7 +197,7 @@ def floor_tflops(device: Device) -> float | None:
     return model.floor if model and device.dtype in ("bf16", "fp16") else None
 
 
-def form_factor(device: Device) -> Form | None:
-    """None if the model is not listed, or the device may be only a part of one."""
+def form_factor(device: Device) -> FormFactor | None:
+    """The model's FormFactor. None if it is not listed, or the device may be only a part of one."""
     model = _model(device)
     return model.form if model else None

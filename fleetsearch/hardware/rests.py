@@ -11,7 +11,7 @@ LONGEST_REST_S = 0.16
 
 
 class Rests:
-    """Work earns rest in proportion, and any idle time pays it off. `clock` gives seconds."""
+    """The rest that a device is owed. Work adds to it in proportion, and idle time pays it off."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock

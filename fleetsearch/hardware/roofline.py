@@ -17,6 +17,7 @@ from fleetsearch_kernels.dtypes import DTYPES
 LAUNCH_BOUND_S = 6e-6
 WELL_FILLED = 0.9
 NEAR_ROOF = 0.5  # below this share of a roof, that roof does not explain the rate
+LEAST_BOUND_SHARE = 0.8  # with no known peak, a rate this near the memory roof is held by it
 UNKNOWN = "unknown"
 
 
@@ -26,7 +27,7 @@ def intensity(shape: Shape, dtype: str) -> float:
 
 
 def measured_intensity(measurement: Measurement) -> float:
-    """As `intensity`, but a B for each group counts too."""
+    """A measured product's operations for each byte moved, counting a B for each group."""
     gemm = measurement.gemm
     return gemm.operations / gemm_traffic_bytes(gemm, measurement.dtype)
 
@@ -54,7 +55,11 @@ def reason(
         return f"throttled: {throttled}"
     memory_roof = measured_intensity(measurement) * bandwidth / 1e3 if bandwidth else None
     # A product near the bandwidth's limit is held by it, wherever the compute roof lies.
-    if memory_roof and rate >= NEAR_ROOF * memory_roof and memory_roof < (peak or rate / 0.8):
+    if (
+        memory_roof
+        and rate >= NEAR_ROOF * memory_roof
+        and memory_roof < (peak or rate / LEAST_BOUND_SHARE)
+    ):
         return _memory_bound(measurement, memory_roof)
     busy = share_of_ceiling(measurement, device)
     if busy and busy >= WELL_FILLED:
@@ -85,7 +90,7 @@ def _memory_bound(measurement: Measurement, memory_roof: float) -> str:
 
 
 def _misaligned(measurement: Measurement, device: Device) -> str:
-    """Tensor cores load rows in 16-byte pieces."""
+    """The reason for a product whose rows are not whole 16-byte loads. Otherwise empty."""
     kind = DTYPES[measurement.dtype]
     if device.kind != "gpu" or traits_of(measurement.backend).pads_rows or kind.operand_bytes > 2:
         return ""
@@ -98,6 +103,7 @@ def _misaligned(measurement: Measurement, device: Device) -> str:
 
 
 def _unfilled(measurement: Measurement, device: Device) -> str:
+    """The reason for a product that leaves its tiles or its last wave part empty, or else ""."""
     shape, sm_count = measurement.shape, device.sm_count
     if not sm_count:
         return ""

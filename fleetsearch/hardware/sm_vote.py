@@ -8,12 +8,13 @@ import numpy as np
 
 from fleetsearch.records.card_tests import SmTest, WrongSm
 
-ComputedTile = tuple[
-    int, int, np.ndarray
-]  # the SM that computed it, its place in memory, and its bits
+# The SM that computed a tile, the tile's place in memory, and its bits.
+ComputedTile = tuple[int, int, np.ndarray]
 
 
 class _Miss(NamedTuple):
+    """One tile whose bits differ from the majority's."""
+
     kernel: str
     place: int
     place_is_sound: bool  # another SM got the right bits there
@@ -22,6 +23,8 @@ class _Miss(NamedTuple):
 
 
 class SmVote:
+    """The tally of tiles that SMs computed from the same operands."""
+
     def __init__(self, sm_count: int) -> None:
         self._sm_count, self._wrong_tiles = sm_count, 0
         self._tiles: dict[str, Counter[int]] = defaultdict(Counter)  # by kernel and SM
@@ -46,7 +49,7 @@ class SmVote:
             )
 
     def result(self) -> SmTest:
-        """An SM is named if it was wrong in two places where others were right."""
+        """The outcome. An SM is named if it was wrong in two places where others were right."""
         named = [
             self._wrong_sm(sm, misses)
             for sm, misses in sorted(self._misses.items())

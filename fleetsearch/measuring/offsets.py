@@ -14,13 +14,15 @@ LEAST_GAP_S, MOST_GAP_S = 2.0, 30.0
 
 
 class Offsets:
+    """Each card's rate on the reference shape, and when it is due to run that again."""
+
     def __init__(self, past: Sequence[Trial]) -> None:
         self.anchor = next((t.reference_tflops for t in past if t.reference_tflops), None)
         self._recent: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=3))
         self._since: dict[str, tuple[float, int]] = {}  # when last asked for, and trials after
 
     def due(self, card: str, now_s: float) -> bool:
-        """Call after each of the card's trials. True if it should run the reference now."""
+        """Count a trial of the card's, and return whether it should run the reference now."""
         asked_s, trials = self._since.get(card, (-MOST_GAP_S, EVERY_TRIALS))
         gap_s = now_s - asked_s
         due = trials >= 2 and gap_s >= (LEAST_GAP_S if trials >= EVERY_TRIALS else MOST_GAP_S)
@@ -43,7 +45,7 @@ class Offsets:
         return trial.measurement.tflops * factor
 
     def scores(self, trials: Sequence[Trial]) -> dict[Shape, float]:
-        """Best first. A trial that came before its card's first reference is corrected by that."""
+        """Each shape's score, best first. An early trial uses its card's first reference."""
         known = {card: recent[0] for card, recent in self._recent.items() if recent}
         scores = {}
         for trial in reversed(trials):
@@ -55,7 +57,7 @@ class Offsets:
 
 
 def top_trials(study: Study) -> list[Measurement]:
-    """Ranked after correcting for card and drift, from the cards that can be trusted."""
+    """The best trials of the trusted cards, ranked after correcting for card and drift."""
     trusted = {each.shape: each for each in study.measurements if study.trusts(each.card)}
     ranked = Offsets(study.trials).scores(study.trials)
     return [trusted[shape] for shape in ranked if shape in trusted][:TOP]

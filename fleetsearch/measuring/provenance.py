@@ -42,7 +42,7 @@ def study_info(
 
 
 def command_digest(command: str) -> str:
-    """Stored in place of the command, which may hold a token or a private path."""
+    """What is stored in place of a command, which may hold a token or a private path."""
     words = shlex.join(shlex.split(command)).encode(errors="surrogateescape")
     return f"sha256:{hashlib.sha256(words).hexdigest()[:16]}"
 

@@ -23,7 +23,7 @@ def free_name(storage: Storage, name: str | None, prefix: str) -> str:
 
 
 def sibling_name(name: str, model: str) -> str:
-    """The study of a second device model in the same run."""
+    """The name for the study of a second device model in the same run."""
     return f"{name}-{re.sub(r'[^0-9a-z]+', '-', model.lower()).strip('-')}"
 
 
@@ -53,7 +53,7 @@ class Recording:
             writer.save_incident(incident)
 
     def add_trials(self, measurements: Sequence[Measurement]) -> None:
-        """Once, since all trials of a study share their ranges."""
+        """Store the trials. Call it once, since all trials of a study share their ranges."""
         sides = zip(*(each.shape for each in measurements), strict=True)
         self._writer.set_axes([ascending(side) for side in sides])
         now = time.time()

@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 
 class Run(ExitStack):
-    """Leaving it closes what it holds, then raises what stopped the run, with `results` attached.
+    """The context of one command's run.
 
-    Measure within `stoppable`. After that block, set `results` and store them.
+    Measure within `stoppable`. After that block, set `results` and store them. Leaving the context
+    closes what it holds, and then raises whatever stopped the run, with `results` attached.
     """
 
     results: object = None
@@ -39,7 +40,7 @@ class Run(ExitStack):
         shapes: Sequence[Shape] | None = None,
         peak_tflops: float | None = None,
     ) -> Bench:
-        """From here on a signal waits for the dispatcher's next step."""
+        """Open the fleet. From here on, a signal waits for the dispatcher's next step."""
         fleet = self.enter_context(connection.open(self.watcher, shapes))
 
         self.bench = Bench(fleet, peak_tflops)

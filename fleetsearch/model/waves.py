@@ -58,7 +58,7 @@ COMMON_TILES = (
 
 
 def tile_of(kernel: str) -> Tile | None:
-    """The sides and cluster that the name of one of our kernels states."""
+    """The Tile that the name of one of our kernels describes, or None for any other name."""
     if not (named := re.match(r"[a-z]+_\w+?_(\d+)x(\d+)x(\d+)_(?:s\d+_c(\d+))?", kernel)):
         return None
     m, n, k, cluster = map(int, named.groups("1"))
@@ -101,7 +101,7 @@ def split_counts(rest: Shares, at_once: Counts | Shares, most: Shares) -> Iterat
 
 
 def _ways(shapes: ArrayLike, tile: Tile, sm_count: Counts) -> Iterator[tuple[Shares, Shares]]:
-    """For each way to split K: into how many pieces, and the product's time."""
+    """Each way to split K, as the number of pieces and the product's time."""
     (m, n, k), costs = _sides(shapes), tile.costs
     rows, columns, steps = np.minimum(m, tile.m), np.minimum(n, tile.n), np.ceil(k / tile.k)
     loading = costs.load * (rows + columns / tile.cluster)

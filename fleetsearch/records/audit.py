@@ -22,6 +22,8 @@ WORST_FIRST: tuple[Grade, ...] = "fail", "untested", "warn", "pass"
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that an audit found, about a card or the fleet."""
+
     code: str  # stable, unlike the text. docs/audit.md lists them
     grade: Grade  # "pass" for a remark
     text: str
@@ -87,6 +89,8 @@ class Slowdown:
 
 @dataclass(frozen=True)
 class Slowdowns:
+    """All of one card's slowdowns."""
+
     count: int = 0
     seconds: float = 0.0
     listed: tuple[Slowdown, ...] = ()  # the first few, and the last
@@ -105,6 +109,8 @@ class Throttling:
 
 @dataclass
 class CardAudit:
+    """One card's verdict, with all the evidence for it."""
+
     device: Device
     verdict: Grade
     reasons: list[str] = field(default_factory=list)  # why it is no plain pass, worst first
@@ -128,7 +134,7 @@ class CardAudit:
     kernels: list[str] = field(default_factory=list)
     windows: int = 0
     loaded_s: float = 0.0
-    spells: Slowdowns = Slowdowns()
+    spells: Slowdowns = Slowdowns()  # under the name that stored audits have
     throttling: list[Throttling] = field(default_factory=list)
     changed_outputs: list[ChangedOutput] = field(default_factory=list)
     history: History | None = None  # before the load: serial number, power limit, counters
@@ -154,6 +160,8 @@ class MissingCard:
 
 @dataclass
 class Audit:
+    """What `audit` returns: the verdict on the fleet, and a record for each card."""
+
     passed: bool
     cards: list[CardAudit]
     findings: list[str] = field(default_factory=list)  # about hosts, or the fleet as a whole

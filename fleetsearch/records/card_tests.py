@@ -21,6 +21,8 @@ class BadWord:
 
 @dataclass(frozen=True)
 class MemoryTest:
+    """What writing patterns to the free memory and reading them back found."""
+
     tested_bytes: int  # 0 if too little was free to get past the cache
     total_bytes: int
     patterns: int = 0  # each was also written and read as its inverse
@@ -45,6 +47,8 @@ class WrongSm:
 
 @dataclass(frozen=True)
 class SmTest:
+    """What comparing the bits that each SM computes found."""
+
     sm_count: int
     covered: tuple[int, ...]  # the SMs whose bits were compared with another's, in every kernel
     kernels: tuple[str, ...] = ()
@@ -55,7 +59,7 @@ class SmTest:
 
 @dataclass(frozen=True)
 class LinkTest:
-    """Copies between pinned host memory and the card."""
+    """What copies between pinned host memory and the card found."""
 
     to_device_gbs: float
     to_host_gbs: float

@@ -10,11 +10,14 @@ from fleetsearch.records.study import CardState, Incident, Study, Verdict
 from fleetsearch.records.text import counted
 
 FEWEST_FOR_A_RULE = 2
+MOST_NAMED_SIZES = 3
 FEWEST_FOR_A_RANGE = 4  # fewer lie beyond all the passing shapes too often by chance
 
 
 @dataclass(frozen=True)
 class FailingShape:
+    """A shape that fails on healthy cards."""
+
     shape: Shape
     faults: tuple[str, ...]  # each different one
     cards: tuple[str, ...]  # the names of those on which it failed
@@ -23,13 +26,15 @@ class FailingShape:
 
 @dataclass(frozen=True)
 class Failures:
+    """A study's failing shapes and quarantined cards."""
+
     shapes: tuple[FailingShape, ...]  # in order of size
     in_common: tuple[str, ...]  # such as "M = 2048": true of them all, and of no shape that passed
     quarantined: tuple[str, ...]  # the cards' names
 
     @property
     def counts(self) -> str:
-        """Such as "12 failing shapes, on 3 cards; 1 card quarantined". Empty if all went well."""
+        """A summary, such as "12 failing shapes, on 3 cards". It is empty if all went well."""
         parts = []
         if self.shapes:
             cards = {card for each in self.shapes for card in each.cards}
@@ -61,7 +66,7 @@ def failures(study: Study) -> Failures:
 
 
 def is_of_a_failing_shape(incident: Incident) -> bool:
-    """Whether `failures` accounts for it."""
+    """Whether the fault is one of those that `failures` sums up."""
     return incident.verdict == Verdict.SHAPE and bool(incident.shape) and not incident.control
 
 
@@ -80,7 +85,7 @@ def in_common(failed: Sequence[Shape], passed: Sequence[Shape]) -> tuple[str, ..
 
 
 def _few_sizes(side: str, bad: set[int], good: set[int], shapes: int) -> str | None:
-    if bad & good or FEWEST_FOR_A_RULE * len(bad) > shapes or len(bad) > 3:
+    if bad & good or FEWEST_FOR_A_RULE * len(bad) > shapes or len(bad) > MOST_NAMED_SIZES:
         return None
     return f"{side} = {' or '.join(map(str, sorted(bad)))}"
 

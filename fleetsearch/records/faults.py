@@ -5,6 +5,8 @@ from enum import StrEnum
 
 
 class FaultKind(StrEnum):
+    """The kinds of fault. The kind decides how a card recovers, and who may be blamed."""
+
     INFEASIBLE = "infeasible"  # this shape is too big or not supported
     POISONED = "poisoned"  # a device error, after which the process is of no use
     HARDWARE = "hardware"
@@ -26,6 +28,8 @@ class FaultKind(StrEnum):
 
 @dataclass(frozen=True)
 class Fault:
+    """One failure of a job, as a value that a worker can return."""
+
     kind: FaultKind
     message: str
     code: int | None = None
@@ -37,7 +41,7 @@ class Fault:
 
     @property
     def is_refusal(self) -> bool:
-        """The backend cannot do this, on any card of the model."""
+        """Whether the backend cannot do this on any card of the model."""
         return self.kind in (FaultKind.INFEASIBLE, FaultKind.SETUP)
 
 
@@ -49,7 +53,7 @@ class Declined:
 
 
 class DeviceError(Exception):
-    """Raised by a backend that knows what kind of fault it met."""
+    """The exception that a backend raises when it knows what kind of fault it met."""
 
     def __init__(self, kind: FaultKind, message: str, code: int | None = None) -> None:
         super().__init__(kind, message, code)

@@ -8,7 +8,7 @@ _LANE_GBS = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}
 
 @dataclass(frozen=True)
 class PcieLink:
-    """An idle card lowers its generation to save power, so only a busy one can be judged."""
+    """A PCIe link's state. An idle card lowers its generation, so only a busy one is judged."""
 
     generation: int | None = None
     width: int | None = None
@@ -35,6 +35,8 @@ class NvLink:
 
 @dataclass(frozen=True)
 class History:
+    """A card's identity and settings, and the counters of its past faults."""
+
     serial: str | None = None
     pci_address: str | None = None
     vbios: str | None = None

@@ -10,18 +10,20 @@ if TYPE_CHECKING:  # it brings in NumPy, and `--help` needs this module
 
 
 class Activity(NamedTuple):
+    """What one card is running now."""
+
     card: "Card"
     running: Shape | None
 
 
 class Watcher:
-    """Ignores everything. The command line's subclass draws it."""
+    """The receiver of a command's progress. This one ignores it; the command line's draws it."""
 
     def status(self, text: str) -> None:
-        """Where the work stands. Each replaces the one before."""
+        """Show where the work stands, in place of the status before."""
 
     def devices(self, activities: Sequence[Activity]) -> None:
-        """What each device is doing now. Called about ten times a second."""
+        """Show what each device is doing now. It is called about ten times a second."""
 
     def note(self, text: str) -> None:
-        """Something that happened once."""
+        """Show something that happened once."""

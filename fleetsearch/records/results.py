@@ -15,7 +15,7 @@ from fleetsearch.statistics.intervals import known_median, relative_error
 
 @dataclass(frozen=True)
 class Gemm:
-    """A product to time. With no backend or type, those that the fleet was opened with."""
+    """A product to time. A backend or type of None means the one that the fleet was opened with."""
 
     shape: Shape
     layout: Layout = "nt"
@@ -48,6 +48,8 @@ class Moment(NamedTuple):
 
 @dataclass(frozen=True)
 class Measurement:
+    """The time of one product on one card, with how it was taken and what the sensors said."""
+
     shape: Shape
     backend: str
     dtype: str
@@ -91,7 +93,7 @@ class Measurement:
 
 
 def typical(readings: Sequence[Reading]) -> Reading:
-    """The mean clock, as a rate is a mean too; the other medians; every throttle reason seen."""
+    """Several readings as one: the mean clock, the other medians, and every throttle reason."""
     clocks = [each.sm_clock_mhz for each in readings if each.sm_clock_mhz]
     bits = [each.throttle for each in readings if each.throttle is not None]
     return Reading(

@@ -6,6 +6,7 @@ from fleetsearch.records.device import Device
 from fleetsearch.records.results import Measurement
 from fleetsearch.statistics.intervals import relative_error
 
+LARGEST_SIZES = 3  # of the sweep, whose median is the memory's bandwidth
 UNRELIABLE = 0.1  # half a roof's 95% interval, as a share
 
 
@@ -31,6 +32,8 @@ class Explained:
 
 @dataclass
 class Roofline:
+    """What `roofline` returns for one device model."""
+
     device: Device
     compute: dict[str, Measurement] = field(default_factory=dict)  # the best found, by type
     memory_gbs: float | None = None
@@ -47,7 +50,7 @@ class Roofline:
         """The roofs whose interval is too wide, by type or as "memory", with half its width."""
         errors = {dtype: best.error for dtype, best in self.compute.items()}
         if self.memory_gbs and self.device.cache_bytes:
-            errors["memory"] = relative_error([each.gbs for each in self.sweep[-3:]])
+            errors["memory"] = relative_error([each.gbs for each in self.sweep[-LARGEST_SIZES:]])
         return {roof: error for roof, error in errors.items() if error and error > UNRELIABLE}
 
     @property

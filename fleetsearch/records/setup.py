@@ -7,6 +7,8 @@ from fleetsearch.records.shape import Layout
 
 @dataclass(frozen=True)
 class Setup:
+    """The backend, the type and the backend's own options."""
+
     backend: str
     dtype: str | None = None  # None lets the backend choose for its device
     kernel: str | None = None  # numba: force a family, "wgmma", "mma" or "fma"

@@ -10,6 +10,8 @@ Layout = Literal["nt", "nn", "tn"]
 
 
 class Shape(NamedTuple):
+    """The sides of a product."""
+
     m: int
     n: int
     k: int

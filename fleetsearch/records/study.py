@@ -49,6 +49,8 @@ NEVER_RAN = (Verdict.INTERRUPTED, Verdict.NO_CARD)  # a continued search owes th
 
 
 class CardState(StrEnum):
+    """Whether a card is in service, and if not, why."""
+
     WAITING = "waiting"  # someone else holds it
     STARTING = "starting"
     READY = "ready"
@@ -62,6 +64,8 @@ class CardState(StrEnum):
 
 @dataclass
 class Card:
+    """A device in a run, with its state."""
+
     device: Device
     state: CardState = CardState.STARTING
     reason: str = ""
@@ -97,7 +101,7 @@ class Incident:
 
 @dataclass
 class Trial:
-    """Running until it has a measurement or a verdict."""
+    """One shape of a search. It is running until it has a measurement or a verdict."""
 
     number: int
     shape: Shape
@@ -136,6 +140,8 @@ class Figure:
 
 @dataclass(frozen=True)
 class Finalist:
+    """One of a search's best shapes, with its rate in the final comparison."""
+
     shape: Shape
     backend: str
     tflops: float  # the geometric mean over the cards that ran every finalist
@@ -143,6 +149,8 @@ class Finalist:
 
 @dataclass
 class Headline:
+    """A search's confirmed figures."""
+
     burst: Figure | None = None
     sustained: Figure | None = None
     finalists: list[Finalist] = field(default_factory=list)
@@ -153,6 +161,8 @@ class Headline:
 
 @dataclass(frozen=True)
 class StudyInfo:
+    """What a study measured, on what, and how."""
+
     kind: Literal["search", "audit", "roofline"]
     backend: str
     dtype: str
@@ -187,6 +197,8 @@ class StudyInfo:
 
 @dataclass
 class Study:
+    """All that is stored of one search, audit or roofline."""
+
     name: str
     info: StudyInfo
     trials: list[Trial] = field(default_factory=list)

@@ -12,6 +12,8 @@ from fleetsearch.records.errors import InputError
 from fleetsearch.records.sizes import Sizes
 from fleetsearch.samplers.shape_arrays import is_size
 
+TOP_WEIGHT = 1.05  # draws reach this far past the largest size, and fall back on it
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -68,7 +70,7 @@ class Axis:
     def draw(self, rng: np.random.Generator, count: int) -> NDArray[np.int64]:
         """Random sizes, spread evenly by logarithm, with weight on both ends."""
         low, high = np.log(self.sizes[0]), np.log(self.sizes[-1])
-        return self.floor(np.exp(low + (high - low) * rng.uniform(0, 1.05, count)) + 0.5)
+        return self.floor(np.exp(low + (high - low) * rng.uniform(0, TOP_WEIGHT, count)) + 0.5)
 
 
 Axes = tuple[Axis, ...]  # of M, N and K

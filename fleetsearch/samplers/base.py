@@ -12,7 +12,7 @@ from optuna.trial import FrozenTrial
 
 
 class IncrementalSampler(BaseSampler):
-    """Learns from each trial once, and answers one parameter at a time.
+    """An Optuna sampler that learns from each trial once, and gives one parameter at a time.
 
     Optuna's joint interface takes its ranges from past trials, so it has none on the first trial
     and stale ones after a resume. Only `sample_independent` is told the present range.
@@ -92,7 +92,7 @@ class IncrementalSampler(BaseSampler):
 
     @abstractmethod
     def _notice(self, trial: FrozenTrial) -> None:
-        """Called any number of times while a trial is unfinished, then once more."""
+        """Take in a trial. This is called many times until the trial ends, and once after."""
 
     @abstractmethod
     def _sample(

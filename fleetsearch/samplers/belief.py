@@ -17,20 +17,26 @@ from fleetsearch.samplers.shape_arrays import ShapeArray
 # The model holds this many of the best results and as many others, so its cost is bounded.
 KEPT = 72
 SM_COUNTS = np.arange(8, 321)
-LEAST_TO_INFER = 12
+LEAST_TO_INFER = 12  # results, before the SM count or a tile is inferred from them
 TILES = tuple(
     waves.Tile(m, n)
     for m, n in itertools.product((64, 96, 128, 160, 192, 224, 256, 320), repeat=2)
     if m * n <= 256 * 256
 )
+# How far the best result may be from a given peak before that peak is disbelieved.
 TOO_SLOW, TOO_FAST = math.log(0.25), math.log(1.3)
 # The log odds that a tile or an SM count needs, and that a count needs against a given one.
 EVIDENCE = 4.0
 EVIDENCE_TO_OVERRULE = 5.5
+OFF_COUNT_COST = 4  # in log odds, for each e-fold between an SM count and the given one
+PEAK_HEADROOM, MOST_PEAK_EXPONENT = 0.4, 40  # of an inferred peak, both in doublings
+LIKELIEST_TILES = 3  # that the SM count is inferred with
 
 
 @dataclass(frozen=True)
 class Belief:
+    """The device's facts as the results suggest them, and the model's fit under those facts."""
+
     facts: Facts
     fit: Fit
     rows: NDArray[np.intp]  # of the history: the results to model, best first
@@ -43,7 +49,7 @@ def form_belief(
     inside: NDArray[np.bool_],
     rng: np.random.Generator,
 ) -> Belief:
-    """Results that are not `inside` the space being searched rank last, but still teach."""
+    """Fit the model to the results. Those not `inside` the space rank last, but still count."""
     done = np.flatnonzero(np.isfinite(outcomes))
     ranked = done[np.lexsort((-outcomes[done], ~inside[done]))]
     rows = np.concatenate([ranked[:KEPT], rng.permutation(ranked[KEPT:])[:KEPT]])
@@ -62,7 +68,10 @@ def form_belief(
 
 
 def _with_peak(facts: Facts, shapes: ShapeArray, outcomes: Floats) -> Facts:
-    """Replace a peak that is unknown or that the results contradict. Rounding keeps it steady."""
+    """The facts, with a new peak if theirs is unknown or contradicts the results.
+
+    The new peak is a power of two, so that it seldom changes.
+    """
     best = int(np.argmax(outcomes))
     if facts.peak_tflops:
         above_peak = outcomes[best] - math.log(facts.peak_tflops)
@@ -71,27 +80,28 @@ def _with_peak(facts: Facts, shapes: ShapeArray, outcomes: Floats) -> Facts:
             or outcomes[best] - describe(shapes[[best]], facts).mean[0] > TOO_SLOW
         ):
             return facts
-    exponent = np.clip(round(outcomes[best] / math.log(2) + 0.4), -40, 40)
+    exponent = round(outcomes[best] / math.log(2) + PEAK_HEADROOM)
+    exponent = min(max(exponent, -MOST_PEAK_EXPONENT), MOST_PEAK_EXPONENT)
     return replace(facts, peak_tflops=float(2.0**exponent))
 
 
 def _likeliest_sm_count(facts: Facts, shapes: ShapeArray, outcomes: Floats) -> int | None:
     counts = np.append(SM_COUNTS, facts.sm_count or 1)
-    tiles = facts.tiling[:3]
+    tiles = facts.tiling[:LIKELIEST_TILES]
     fill = np.max([tile.speed * waves.tile_fill(shapes, tile) for tile in tiles], axis=0)
     both = np.max([waves.efficiency(shapes, tile, counts[:, None]) for tile in tiles], axis=0)
     waveless = describe(shapes, replace(facts, sm_count=None))
     log_odds = _log_odds(np.log(both / fill), Fit(waveless, outcomes))
     if facts.sm_count:  # a count that was given is more likely a little off than far off
-        log_odds -= 4 * np.abs(np.log(counts / facts.sm_count))
+        log_odds -= OFF_COUNT_COST * np.abs(np.log(counts / facts.sm_count))
     needed = max(log_odds[-1], 0) + EVIDENCE_TO_OVERRULE if facts.sm_count else EVIDENCE
     return int(counts[np.argmax(log_odds)]) if log_odds.max() > needed else facts.sm_count
 
 
 def _log_odds(patterns: Floats, fit: Fit) -> Floats:
     """For each row of `patterns`, the log Bayes factor of adding it to the model as an effect."""
-    patterns = patterns @ fit.white.T
-    strength, match = (patterns**2).sum(axis=1), patterns @ (fit.white @ fit.errors)
+    patterns = patterns @ fit.whitening.T
+    strength, match = (patterns**2).sum(axis=1), patterns @ (fit.whitening @ fit.errors)
     mean, variance = WEIGHTS["found tile"].mean, WEIGHTS["found tile"].sd ** 2
     return 0.5 * (
         (match + mean / variance) ** 2 / (strength + 1 / variance)

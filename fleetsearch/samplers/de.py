@@ -18,19 +18,23 @@ from fleetsearch.records.errors import InputError
 from fleetsearch.samplers.base import IncrementalSampler
 
 DONORS = 3
+NUDGE = 1e-6  # of a step
 
 
 class _Member(NamedTuple):
+    """One trial of the population."""
+
     fitness: float
     trial: FrozenTrial
 
 
 class DESampler(IncrementalSampler):
-    """Trial t challenges member t % population, with donors from earlier generations.
+    """A sampler that searches by differential evolution.
 
-    It never waits: a member whose trials so far are in flight or failed is drawn at random.
-    It has converged after `generations`, the random first one included, or after `patience`
-    generations in a row that each raise the best value by less than the share `tolerance`.
+    Trial t challenges member t % population, with donors from earlier generations. It never waits:
+    a member whose trials so far are in flight or failed is drawn at random. It has converged after
+    `generations`, the random first one included, or after `patience` generations in a row that each
+    raise the best value by less than the share `tolerance`.
     """
 
     def __init__(
@@ -100,7 +104,7 @@ class DESampler(IncrementalSampler):
         target, base, plus, minus = genes
         if rng.random() < self.crossover or name == self._always_crossed(trial.number, parents[0]):
             # Sizes round to the nearest step. The nudge sends exact halves either way.
-            return scale.value(base + self.mutation * (plus - minus), rng.uniform(-1e-6, 1e-6))
+            return scale.value(base + self.mutation * (plus - minus), rng.uniform(-NUDGE, NUDGE))
         return scale.value(target)
 
     def _choose_parents(self, number: int) -> list[FrozenTrial]:
@@ -128,7 +132,7 @@ class DESampler(IncrementalSampler):
 
 
 class _Scale:
-    """Lays a distribution on a line: choices by index, logarithmic ranges by logarithm."""
+    """A distribution laid on a line: choices by index, and logarithmic ranges by logarithm."""
 
     def __init__(self, distribution: BaseDistribution) -> None:
         self.choices = None
@@ -142,7 +146,7 @@ class _Scale:
         self.high = self._warp(distribution.high + margin)
 
     def position(self, value: Any) -> float:
-        """NaN for a value that has no place on this line."""
+        """The value's place on the line, or NaN if it has none."""
         if self.choices is not None:
             return self.choices.index(value) if value in self.choices else math.nan
         return self._warp(value) if isinstance(value, int | float) else math.nan

@@ -58,7 +58,24 @@ WEIGHTS = {
     "power of two": Weight(0, 0.007),
     "unknown alignment": Weight(0.001, 0.012),
 }
+
+# The shapes of the effects were fitted together with the weights, so change both or neither.
 LAUNCH_S = 4e-6
+# In log rate, the most that each of these effects may take away.
+MOST_SWITCH_LOSS, MOST_TILE_LOSS, MOST_RARE_TILE_LOSS, MOST_PADDING_LOSS = 0.25, 0.3, 0.06, 0.3
+NEARLY_BEST = 0.02  # in log rate: a tile this close to the best one may be the one that is used
+# An unknown device is taken to have this many SMs for the root of its TFLOP/s, up to a limit.
+SMS_PER_ROOT_TFLOPS, MOST_ASSUMED_SMS = 24, 128
+SMALL_TILE_AREA = 128 * 64  # with less of C than this for each SM, some SMs idle
+DEPTH_SCALE = 12  # times the root of the K that a store costs: the K at which half the rate is left
+ROOFLINE_SHARPNESS = 3  # of the corner between the memory roof and the compute roof
+THROTTLE_S = 5e-4  # a longer product begins to lose clock to the power limit
+EARLY_THROTTLE_S = 1e-4, 2e-3  # some cards lose it between these lengths, and no more after
+USUAL_SIDE = 4096
+VECTOR_BYTES, CACHE_LINE_BYTES, MMA_ROWS = 16, 128, 8
+PADDED_TO = 64, 128, 256  # the tile sides that a library may pad M and N to
+CACHE_SET_STRIDE = 1024  # rows of a multiple of this length may compete for the same cache sets
+UNKNOWN_ALIGNMENTS = 2, 3, 4, 5, 7, 8, 16, 24, 32, 48, 64, 80, 96, 128, 192, 256
 # Hopper's and later libraries build tiles of almost any side, and so fill waves more often.
 RARE_TILES = tuple(
     waves.Tile(m, n, speed=speed)
@@ -85,7 +102,7 @@ def moved_bytes(shapes: ShapeArray, facts: Facts) -> Floats:
 
 
 def effects(shapes: ShapeArray, facts: Facts) -> Effects:
-    """Names in WEIGHTS, each with a column. A name may come several times, with its own weight."""
+    """Each effect's name in WEIGHTS, and its column. A name that repeats gets its own weight."""
     yield "level", np.ones(len(shapes))
     yield from _tiling(shapes, facts)
     yield from _timing(shapes, facts)
@@ -103,7 +120,9 @@ def _log_efficiencies(
 def switch_of_tile(shapes: ShapeArray, tiles: tuple[waves.Tile, ...], facts: Facts) -> Floats:
     """For each tile, the change in log rate if it were used in place of the expected ones."""
     expected = _log_efficiencies(shapes, facts.tiling, facts.sm_count).max(axis=0)
-    return np.maximum(_log_efficiencies(shapes, tiles, facts.sm_count) - expected, -0.25)
+    return np.maximum(
+        _log_efficiencies(shapes, tiles, facts.sm_count) - expected, -MOST_SWITCH_LOSS
+    )
 
 
 def _tiling(shapes: ShapeArray, facts: Facts) -> Effects:
@@ -112,12 +131,14 @@ def _tiling(shapes: ShapeArray, facts: Facts) -> Effects:
     each = _log_efficiencies(shapes, facts.tiling, facts.sm_count)
     best = each.max(axis=0)
     yield "tile fill", fill
-    chosen = np.exp((each - best) / 0.02)  # a tile's speed matters where it is, or nearly is, used
+    chosen = np.exp((each - best) / NEARLY_BEST)
     for share in chosen / chosen.sum(axis=0):
         yield "tile speed", share
-    units = facts.sm_count or min(128, 24 * (facts.flops / 1e12) ** 0.5)
+    units = facts.sm_count or min(
+        MOST_ASSUMED_SMS, SMS_PER_ROOT_TFLOPS * (facts.flops / 1e12) ** 0.5
+    )
     name = "few blocks" if facts.sm_count else "few blocks, no waves"
-    yield name, -np.log1p(units * 128 * 64 / area)
+    yield name, -np.log1p(units * SMALL_TILE_AREA / area)
     if facts.tiles:
         yield "own wave fill", best - fill
         return
@@ -125,12 +146,12 @@ def _tiling(shapes: ShapeArray, facts: Facts) -> Effects:
     # A library's tiles are not known, so each likely one has a say.
     yield "wave fill", best - fill
     for tile, own in zip(facts.tiling, each, strict=True):
-        yield "common tile", np.maximum(own - np.log(tile.speed), -0.3)
+        yield "common tile", np.maximum(own - np.log(tile.speed), -MOST_TILE_LOSS)
     rare = _log_efficiencies(shapes, RARE_TILES, facts.sm_count)
     yield "best rare tile", np.maximum(rare.max(axis=0) - best, 0)
     if facts.sm_count:
         for own in rare:
-            yield "rare tile", np.maximum(own, -0.06)
+            yield "rare tile", np.maximum(own, -MOST_RARE_TILE_LOSS)
     if facts.found_tile:
         yield "found tile", switch_of_tile(shapes, (facts.found_tile,), facts)[0]
     # Where K is long beside M and N, a library splits it among blocks to even out the waves.
@@ -144,15 +165,19 @@ def _timing(shapes: ShapeArray, facts: Facts) -> Effects:
     # Storing C costs as much as this much of K, were none of it hidden behind arithmetic.
     store_k = DTYPES[facts.dtype].output_bytes * facts.flops / facts.bytes_per_s / 2
     priced = any(tile.costs.store for tile in facts.tiles)  # then the wave fill holds most of it
-    yield "priced depth" if priced else "depth", -np.log1p(12 * store_k**0.5 / shapes[:, 2])
+    yield (
+        "priced depth" if priced else "depth",
+        -np.log1p(DEPTH_SCALE * store_k**0.5 / shapes[:, 2]),
+    )
     yield "launch", -np.log1p(LAUNCH_S / ideal_s)
     memory_s = moved_bytes(shapes, facts) / facts.bytes_per_s
-    yield "roofline", -np.log1p((memory_s / ideal_s) ** 3) / 3
+    yield "roofline", -np.log1p((memory_s / ideal_s) ** ROOFLINE_SHARPNESS) / ROOFLINE_SHARPNESS
     kind = "" if facts.on_tensor_cores else "scalar "
-    yield kind + "throttle", -np.log1p(ideal_s / 5e-4)
-    yield kind + "early throttle", np.log1p(ideal_s / 2e-3) - np.log1p(ideal_s / 1e-4)
+    yield kind + "throttle", -np.log1p(ideal_s / THROTTLE_S)
+    from_s, until_s = EARLY_THROTTLE_S
+    yield kind + "early throttle", np.log1p(ideal_s / until_s) - np.log1p(ideal_s / from_s)
     for side in shapes.T:
-        yield "side", np.log(side / 4096)
+        yield "side", np.log(side / USUAL_SIDE)
     yield "oblong", -np.abs(np.log(shapes[:, 0] / shapes[:, 1]))
 
 
@@ -164,15 +189,15 @@ def _alignment(shapes: ShapeArray, facts: Facts) -> Effects:
     m, n, k = shapes.T
     width = DTYPES[facts.dtype].operand_bytes
     kind = "" if facts.on_tensor_cores else "scalar "
-    yield "ragged m", _loss_where(m % 8 != 0)
-    for row in (n, k):  # vector loads take 16 bytes, and a cache line is 128
-        yield kind + "ragged row", _loss_where(row * width % 16 != 0)
-        yield "split line", _loss_where(row * width % 128 != 0)
+    yield "ragged m", _loss_where(m % MMA_ROWS != 0)
+    for row in (n, k):
+        yield kind + "ragged row", _loss_where(row * width % VECTOR_BYTES != 0)
+        yield "split line", _loss_where(row * width % CACHE_LINE_BYTES != 0)
     for side in (m, n):
-        for unit in (64, 128, 256):
-            yield "padding", np.maximum(np.log(side / (side + -side % unit)), -0.3)
+        for unit in PADDED_TO:
+            yield "padding", np.maximum(np.log(side / (side + -side % unit)), -MOST_PADDING_LOSS)
     for side in (m, n, k):
-        yield "power of two", _loss_where(side % 1024 == 0)
+        yield "power of two", _loss_where(side % CACHE_SET_STRIDE == 0)
         if not facts.familiar:
-            for unit in (2, 3, 4, 5, 7, 8, 16, 24, 32, 48, 64, 80, 96, 128, 192, 256):
+            for unit in UNKNOWN_ALIGNMENTS:
                 yield "unknown alignment", _loss_where(side % unit != 0)

@@ -7,10 +7,13 @@ from fleetsearch.model.waves import COMMON_TILES, Tile
 from fleetsearch.records.errors import InputError
 from fleetsearch_kernels.dtypes import DTYPES
 
+# An unknown bandwidth is guessed from this device, and grows with the root of the peak.
+USUAL_FLOPS, USUAL_BYTES_PER_S = 1e14, 1e12
+
 
 @dataclass(frozen=True)
 class Facts:
-    """None means unknown."""
+    """A device's facts. None means unknown."""
 
     sm_count: int | None = None
     peak_tflops: float | None = None
@@ -31,14 +34,14 @@ class Facts:
 
     @property
     def flops(self) -> float:
-        """An unknown device is taken for a slow one, so that its first trials are short."""
+        """The peak in operations a second. An unknown one counts as low, so trials are short."""
         return (self.peak_tflops or 1.0) * 1e12
 
     @property
     def bytes_per_s(self) -> float:
         if self.bandwidth_gbs:
             return self.bandwidth_gbs * 1e9
-        return 1e12 * (self.flops / 1e14) ** 0.5
+        return USUAL_BYTES_PER_S * (self.flops / USUAL_FLOPS) ** 0.5
 
     @property
     def on_tensor_cores(self) -> bool:

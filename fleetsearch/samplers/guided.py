@@ -1,4 +1,4 @@
-"""The guided sampler's face to Optuna: it plans a whole shape, and gives it out side by side."""
+"""The guided sampler's Optuna interface: it plans a whole shape, and gives one side at a time."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -19,7 +19,7 @@ from fleetsearch.samplers.base import IncrementalSampler
 from fleetsearch.samplers.candidates import candidates_in
 from fleetsearch.samplers.facts import Facts
 from fleetsearch.samplers.history import TrialHistory
-from fleetsearch.samplers.search import Search
+from fleetsearch.samplers.search import GuidedSearch
 from fleetsearch.samplers.shape_arrays import ShapeArray, is_size
 
 SIDES = Shape._fields
@@ -73,7 +73,7 @@ class GuidedSampler(IncrementalSampler):
 
     def _start(self, study: Study) -> None:
         self._history = TrialHistory()
-        self._searches: dict[Axes, Search] = {}
+        self._searches: dict[Axes, GuidedSearch] = {}
         self._plans: dict[int, tuple[Axes, Shape]] = {}  # for trials that lack a side so far
         self._latest: dict[str, BaseDistribution] = {}
 
@@ -112,7 +112,7 @@ class GuidedSampler(IncrementalSampler):
         return getattr(shape, name)
 
     def _axes(self, ranges: dict[str, BaseDistribution], name: str) -> Axes:
-        """A side whose range is not known yet is taken to be like the one being asked for."""
+        """The three axes. One whose range is not known yet is taken to be like that of `name`."""
         known = {side: Axis.of(side, ranges[side]) for side in SIDES if side in ranges}
         guess = known[name]
         if self._candidates is not None and len(known) < len(SIDES):
@@ -130,11 +130,11 @@ class GuidedSampler(IncrementalSampler):
         with _thread_pools().limit(limits=1, user_api="blas"):
             return self._search(narrowed).propose([shape for _, shape in self._plans.values()])
 
-    def _search(self, axes: Axes) -> Search:
+    def _search(self, axes: Axes) -> GuidedSearch:
         search = self._searches.pop(axes, None)
         if search is None:
             candidates = candidates_in(axes, self._candidates, self._facts)
-            search = Search(candidates, self._facts, self._history, self._seed)
+            search = GuidedSearch(candidates, self._facts, self._history, self._seed)
         self._searches[axes] = search
         if len(self._searches) > KEPT_SEARCHES:
             del self._searches[next(iter(self._searches))]

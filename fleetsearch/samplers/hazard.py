@@ -8,6 +8,11 @@ from fleetsearch.samplers.shape_arrays import ShapeArray
 
 REACH = 0.35  # of one outcome, in the logarithm of each side
 RECENT = 256  # outcomes that vote when a Hazard is made
+WIDEST_ALIGNMENT = 4096
+# A limit counts if it explains this share of the failures that the best limit explains, and it
+# weighs this power of its share.
+LEAST_EXPLAINED, EXPLAINED_POWER = 0.7, 4
+NEARBY_PENALTY = 3  # for one failure at a candidate's own place, with no success near
 
 
 def _traits(shapes: ShapeArray) -> Floats:
@@ -15,12 +20,16 @@ def _traits(shapes: ShapeArray) -> Floats:
     m, n, k = sides = np.log(shapes.T)
     faces = np.array([m + n, m + k, n + k])
     sizes = np.concatenate([sides, faces, [m + n + k, np.log(np.exp(faces).sum(axis=0))]])
-    misalignment = -np.log2(np.minimum(shapes & -shapes, 4096)).T
+    largest_power_of_two = shapes & -shapes  # that divides each side
+    misalignment = -np.log2(np.minimum(largest_power_of_two, WIDEST_ALIGNMENT)).T
     return np.concatenate([-sizes, sizes, misalignment, shapes.T % 3 != 0])
 
 
 class Hazard:
-    """Two kinds of evidence: failures nearby, and a limit beyond which nothing has worked."""
+    """The risk that each candidate fails.
+
+    The evidence is of two kinds: failures nearby, and a limit beyond which nothing has worked.
+    """
 
     def __init__(self, candidates: ShapeArray) -> None:
         self._places = np.log(candidates) / REACH
@@ -48,11 +57,13 @@ class Hazard:
         """Roughly minus the logarithm of the chance that a candidate runs."""
         explained = (self._failures > self._limits[:, None]).sum(axis=1) * np.isfinite(self._limits)
         beyond = np.zeros(len(self._places))
-        for trait in np.flatnonzero(explained > max(1, 0.7 * explained.max())):
+        for trait in np.flatnonzero(explained > max(1, LEAST_EXPLAINED * explained.max())):
             limit, failures = self._limits[trait], self._failures[trait]
             marks, counts = np.unique(failures[failures > limit], return_counts=True)
             # The true limit lies anywhere between the last success and the first failure.
             heights = np.sqrt(counts.cumsum() * explained[trait])
             steps = np.interp(self._traits[trait], [limit, *marks], [0, *heights])
-            beyond = np.maximum(beyond, steps * (explained[trait] / explained.max()) ** 4)
-        return beyond + 3 * self._failed_near / (1 + self._worked_near)
+            beyond = np.maximum(
+                beyond, steps * (explained[trait] / explained.max()) ** EXPLAINED_POWER
+            )
+        return beyond + NEARBY_PENALTY * self._failed_near / (1 + self._worked_near)

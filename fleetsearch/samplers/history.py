@@ -9,14 +9,16 @@ from optuna.trial import FrozenTrial, TrialState
 from fleetsearch.records.shape import Shape
 from fleetsearch.samplers.shape_arrays import ShapeArray, is_size
 
+FIRST_ROOM = 256  # rows; it doubles when they are used up
+
 
 class TrialHistory:
-    """One row a trial, in the order in which their shapes became known."""
+    """A study's shapes and outcomes: one row a trial, in the order that shapes became known."""
 
     def __init__(self) -> None:
         self._rows: dict[int, int] = {}  # by trial number
-        self._shapes = np.empty((256, 3), dtype=np.int64)
-        self._outcomes = np.empty(256)
+        self._shapes = np.empty((FIRST_ROOM, 3), dtype=np.int64)
+        self._outcomes = np.empty(FIRST_ROOM)
         self.finished = self.failed = 0
 
     def __len__(self) -> int:

@@ -11,9 +11,11 @@ from fleetsearch.samplers.shape_arrays import ShapeArray
 
 TRIAL_OVERHEAD_S = 0.02
 RUNS_PER_TRIAL = 20
+BATCH = 8192  # shapes whose effects are worked out at once, within the processor's cache
+LEAST_EXPONENT = -40
 
 
-class Bump(NamedTuple):
+class SmoothError(NamedTuple):
     """A smooth error: its size, and how far it reaches in the logarithm of each quantity."""
 
     sd: float
@@ -21,15 +23,15 @@ class Bump(NamedTuple):
 
 
 QUANTITIES = ("m", "n", "k", "seconds", "bytes", "area")
-BUMPS = [
-    Bump(0.027, {"m": 1.2, "n": 1.0, "k": 1.5}),
-    Bump(0.07, {"seconds": 1.1}),  # throttling
-    Bump(0.023, {"bytes": 0.8}),  # caches
-    Bump(0.031, {"m": 0.04, "n": 0.025, "k": 0.4}),  # the library's choice of kernel
-    Bump(0.015, {"m": 0.06}),
-    Bump(0.009, {"n": 0.05}),
-    Bump(0.016, {"k": 0.7}),
-    Bump(0.010, {"area": 0.025}),  # waves that the effects miss
+SMOOTH_ERRORS = [
+    SmoothError(0.027, {"m": 1.2, "n": 1.0, "k": 1.5}),
+    SmoothError(0.07, {"seconds": 1.1}),  # throttling
+    SmoothError(0.023, {"bytes": 0.8}),  # caches
+    SmoothError(0.031, {"m": 0.04, "n": 0.025, "k": 0.4}),  # the library's choice of kernel
+    SmoothError(0.015, {"m": 0.06}),
+    SmoothError(0.009, {"n": 0.05}),
+    SmoothError(0.016, {"k": 0.7}),
+    SmoothError(0.010, {"area": 0.025}),  # waves that the effects miss
 ]
 
 
@@ -64,7 +66,7 @@ def shortlist(shapes: ShapeArray, facts: Facts, rng: np.random.Generator, count:
         return shapes
     means = [
         sum(WEIGHTS[name].mean * column for name, column in effects(batch, facts))
-        for batch in np.array_split(shapes, -(-len(shapes) // 8192))
+        for batch in np.array_split(shapes, -(-len(shapes) // BATCH))
     ]
     favoured, rest = np.split(np.argsort(-np.hstack(means), kind="stable"), [count - count // 3])
     return shapes[np.append(favoured, rng.choice(rest, count // 3, replace=False))]
@@ -80,11 +82,11 @@ def describe(shapes: ShapeArray, facts: Facts) -> Points:
 
 
 def covariance(a: Points, b: Points) -> Floats:
-    """Fastest with the shorter of the two first."""
+    """The prior covariance of two sets of points. It is fastest with the shorter set first."""
     total = a.effects @ b.effects.T
-    heights = np.array([sd**2 for sd, _ in BUMPS])
+    heights = np.array([sd**2 for sd, _ in SMOOTH_ERRORS])
     decay = -0.5 * np.array(
-        [[reach.get(x, np.inf) ** -2 for x in QUANTITIES] for _, reach in BUMPS]
+        [[reach.get(x, np.inf) ** -2 for x in QUANTITIES] for _, reach in SMOOTH_ERRORS]
     )
     places = np.ascontiguousarray(b.places.T)
     for row, place in zip(total, a.places, strict=True):
@@ -93,9 +95,11 @@ def covariance(a: Points, b: Points) -> Floats:
 
 
 def variance(points: Points) -> Floats:
-    return np.einsum("ij,ij->i", points.effects, points.effects) + sum(sd**2 for sd, _ in BUMPS)
+    return np.einsum("ij,ij->i", points.effects, points.effects) + sum(
+        sd**2 for sd, _ in SMOOTH_ERRORS
+    )
 
 
 def fade(exponents: Floats) -> Floats:
-    """exp, in place, cut off where it would underflow and so run many times slower."""
-    return np.exp(np.maximum(exponents, -40, out=exponents), out=exponents)
+    """Take exp in place, cut off where it would underflow and so run many times slower."""
+    return np.exp(np.maximum(exponents, LEAST_EXPONENT, out=exponents), out=exponents)

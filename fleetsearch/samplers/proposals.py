@@ -20,6 +20,9 @@ COST_POWER = 0.7  # at 1, a slow device spends many short trials to save a few s
 # Before any result, in log rate: the worth of an e-fold shorter trial, and of a unit of score.
 FIRST_COST, FIRST_UNIT = 0.01, 0.02
 
+JITTER_SD = 0.002  # in log rate: it lets the seed break near-ties
+GOLDEN_STEP = 0.618
+# A table of log E[max(X, 0)] for a normal X of mean z and standard deviation 1.
 _Z = np.linspace(-8, 8, 321)
 _LOG_GAIN = np.log(
     [z * math.erfc(-z / 2**0.5) / 2 + math.exp(-z * z / 2) / math.tau**0.5 for z in _Z]
@@ -27,7 +30,7 @@ _LOG_GAIN = np.log(
 
 
 def round_start(trials: int) -> int:
-    """Rounds start at 0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 160 and so on."""
+    """The first trial of the round that this trial is in: 0, 1, 2, 3, 4, 6, 8, 12, 16, 24..."""
     return trials - trials % min(LONGEST_ROUND, 1 << max(0, trials.bit_length() - 2))
 
 
@@ -39,6 +42,8 @@ def log_expected_gain(lead: Floats, sd: Floats) -> Floats:
 
 
 class Proposals:
+    """One round: it scores a fixed pool by expected improvement for each second of trial."""
+
     def __init__(
         self,
         history: TrialHistory,
@@ -51,7 +56,7 @@ class Proposals:
         self._history, self._facts = history, belief.facts
         self._keys = keys(pool.shapes)
         self._taken = among(self._keys, np.sort(keys(history.shapes[:start])))
-        self._jitter = 0.002 * rng.standard_normal(len(pool))  # the seed breaks near-ties
+        self._jitter = JITTER_SD * rng.standard_normal(len(pool))
         in_flight = np.flatnonzero(np.isnan(history.outcomes[:start]))[-MODELLED_IN_FLIGHT:]
         self._rows = np.append(belief.rows, in_flight)
         self._posterior = Posterior(belief.fit, pool, len(in_flight) + LONGEST_ROUND)
@@ -83,7 +88,7 @@ class Proposals:
         if self._history.failed == self._history.finished >= FAILURES_TO_SWEEP:
             # Nothing works where the prior points, so visit every scale in golden-ratio steps.
             volume = self.pool.places[:, :3].sum(axis=1)
-            target = volume.min() + np.ptp(volume) * (self._read * 0.618 % 1)
+            target = volume.min() + np.ptp(volume) * (self._read * GOLDEN_STEP % 1)
             score = mean - np.abs(volume - target)
         elif len(rivals):
             score = log_expected_gain(mean - rivals.max(), sd) - COST_POWER * cost

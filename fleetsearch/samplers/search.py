@@ -22,10 +22,13 @@ from fleetsearch.samplers.standing_sample import StandingSample
 # A round's pool: the survey's most hopeful shapes, neighbours of the leaders, and random ones.
 PROMISING, NEIGHBOURS, RANDOM = 1280, 384, 192
 LEADERS = 8
+HAZARD_WEIGHT = 2  # so that shapes which are likely to fail seldom enter the pool
 LOTTERY = 0.015  # in log rate: how far luck moves a shape up or down the survey's ranking
 
 
-class Search:
+class GuidedSearch:
+    """Proposes the shapes of one space, round after round."""
+
     def __init__(
         self, candidates: Candidates, facts: Facts, history: TrialHistory, seed: int
     ) -> None:
@@ -70,7 +73,7 @@ class Search:
         return np.empty((0, 3), dtype=np.int64)
 
     def _repeat(self, pool: ShapeArray, mean: NDArray[np.float64]) -> ShapeArray:
-        """Once everything is tried, measure the best shapes again in turn."""
+        """One of the best shapes, each in turn, for when everything has been tried."""
         failed = keys(self._history.shapes[np.isinf(self._history.outcomes)])
         works = ~np.isin(keys(pool), failed)
         best = np.lexsort((-mean, ~works))[: np.clip(works.sum(), 1, LEADERS)]
@@ -104,6 +107,6 @@ class Search:
         if np.isinf(outcomes).any():
             hazard, finished = Hazard(points.shapes), ~np.isnan(outcomes)
             hazard.learn(shapes[finished], outcomes[finished])
-            score -= 2 * hazard.penalty()
+            score -= HAZARD_WEIGHT * hazard.penalty()
         untried = np.flatnonzero(~among(keys(points.shapes), np.sort(keys(shapes))))
         return points[untried[np.argsort(-score[untried])[:PROMISING]]]

@@ -14,6 +14,8 @@ SMOOTH_ERROR_SD = 0.04  # stands for the part of the model that is not linear
 
 
 class StandingSample:
+    """Many shapes of a space as the model sees them, kept until the facts change."""
+
     def __init__(self, candidates: Candidates, facts: Facts, seed: int) -> None:
         rng = np.random.default_rng(seed)
         self.facts = facts

@@ -7,6 +7,8 @@ from statistics import fmean, median, stdev
 import numpy as np
 from numpy.typing import ArrayLike
 
+UPPER_95 = 0.975  # the quantile at the upper end of a 95% interval
+
 
 def relative_error(samples: Sequence[float]) -> float | None:
     """Half the width of the mean's 95% interval (Student's t), as a share of the mean."""
@@ -14,7 +16,7 @@ def relative_error(samples: Sequence[float]) -> float | None:
         return None
     from scipy.special import stdtrit  # slow to import, and many workers never need it
 
-    quantile = float(stdtrit(len(samples) - 1, 0.975))
+    quantile = float(stdtrit(len(samples) - 1, UPPER_95))
     return quantile * stdev(samples) / math.sqrt(len(samples)) / fmean(samples)
 
 

@@ -18,11 +18,13 @@ from fleetsearch.statistics.intervals import relative_error, trend
 
 ONSET_S = 1.0  # while the limiter takes hold
 BLOCK_S = 1.0  # about; a block is a whole number of periods
+SHORT_BLOCK = 0.2  # the first block may begin this share of its length early
 BLOCKS = 4  # the fewest that a figure rests on
 SHORTEST_RUN_S = ONSET_S + BLOCKS * BLOCK_S
 TARGET_ERROR = 0.007
 PATIENCE_S = 20.0  # after this, only heat is waited for, not a tighter interval
 SETTLED_DRIFT = 0.015
+MOST_DRIFT = 1.5 * SETTLED_DRIFT  # that widens an interval; beyond it the flag says enough
 UNSEEN_DRIFT = 0.004  # H200s lost up to this much after their temperature was level
 
 THERMAL_S = 45.0  # a heating card's slope is taken to add up to this many seconds' worth
@@ -37,11 +39,13 @@ SMALLEST_SWING = 0.001
 SWING_EVIDENCE = 7.0  # the periodogram of white noise passes this at one frequency in 1,000
 _FREQUENCY_STEPS = 16  # between two that the span can tell apart
 
-Values = NDArray[np.float64]
+Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Steady:
+    """The estimate of a loaded device's long-run rate, from the windows so far."""
+
     each_s: float
     error: float  # half the 95% interval for the long run's rate, as a share
     first: int  # the earliest window that it rests on
@@ -52,7 +56,7 @@ class Steady:
 
 
 class LoadedRun:
-    """Two windows or more, back to back. Times are the device's seconds since the load began."""
+    """Two or more windows, run back to back. Times are device seconds since the load began."""
 
     def __init__(self, windows: Sequence[Window]) -> None:
         self._readings = [window.reading for window in windows]
@@ -75,7 +79,7 @@ class LoadedRun:
 
         warming, nearing_hot, level = self._heat()
         drift = self._drift(block_s, THERMAL_S if not level else self.end_s / 2)
-        allowance = min(max(drift, UNSEEN_DRIFT), 1.5 * SETTLED_DRIFT)
+        allowance = min(max(drift, UNSEEN_DRIFT), MOST_DRIFT)
         error = math.hypot(relative_error(samples.tolist()) or 0.0, allowance)
         settled = drift < SETTLED_DRIFT
         waited = self.end_s >= PATIENCE_S and settled and not warming
@@ -103,12 +107,12 @@ class LoadedRun:
         return step_s * count * _FREQUENCY_STEPS / peak
 
     def _block_s(self, period_s: float | None) -> float:
-        """No shorter than two windows, or neighbouring blocks would be the same sample."""
+        """A block's length: at least two windows, or neighbours would be the same sample."""
         return whole_periods_s(max(BLOCK_S, 2 * float(np.median(self._lengths))), period_s)
 
-    def _blocks(self, start_s: float, block_s: float) -> tuple[Values, Values]:
+    def _blocks(self, start_s: float, block_s: float) -> tuple[Floats, Floats]:
         """The edges and rates of the blocks from about `start_s` to the end."""
-        count = math.floor((self.end_s - start_s) / block_s + 0.2)
+        count = math.floor((self.end_s - start_s) / block_s + SHORT_BLOCK)
         if count:
             edges = np.maximum(0.0, self.end_s - block_s * np.arange(count, -1, -1))
         else:
@@ -125,7 +129,7 @@ class LoadedRun:
         return (abs(slope) + 2 * error) * horizon_s
 
     def _heat(self) -> tuple[bool, bool, bool]:
-        """Whether the card is warming; towards where it would slow down; or known to be level."""
+        """Whether the card is warming, whether it will soon be hot, and whether it is level."""
         late = self._times > self.end_s / 2
         readings = [each for each, wanted in zip(self._readings, late, strict=True) if wanted]
         celsius = [each.temperature_c for each in readings if each.temperature_c is not None]

@@ -7,6 +7,6 @@ T = TypeVar("T")
 
 
 def in_turns(rivals: Sequence[T], rounds: int) -> Iterator[T]:
-    """Each once a round, and every other round in reverse, so that a steady drift favours none."""
+    """Each rival once a round, every other round in reverse, so that a drift favours none."""
     for number in range(rounds):
         yield from reversed(rivals) if number % 2 else rivals

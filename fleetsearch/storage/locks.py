@@ -38,7 +38,7 @@ class FileLocks:
                 path.unlink(missing_ok=True)
 
     def renew(self) -> None:
-        """Nothing: a file's lock lasts as long as its process."""
+        """Do nothing, since a file's lock lasts as long as its process."""
 
 
 class AdvisoryLocks:
@@ -119,7 +119,7 @@ def _taken(name: str | None) -> str:
 
 
 def _check_file_system(folder: Path) -> None:
-    """Refuse one with no locks. SQLite would wait for minutes, then say only that it is locked."""
+    """Refuse a file system with no locks, on which SQLite would hang for minutes."""
     with suppress(ImportError, OSError), tempfile.TemporaryFile(dir=folder) as probe:
         import fcntl
 

@@ -18,7 +18,7 @@ _FLAGS_FROM_THE_CLOCK = (Flag.ABOVE_CEILING, Flag.SLOW_CLOCK)
 
 
 def decode(text: str | bytes, kind: Any = Any) -> Any:
-    """JSON of any format, as today's records of type `kind`."""
+    """Parse JSON of any format into today's records of type `kind`."""
     return msgspec.convert(_upgraded(msgspec.json.decode(text)), kind)
 
 
@@ -45,7 +45,7 @@ def _upgraded(value: Any) -> Any:
 
 
 def _from_format_1(record: Record) -> Record:
-    """Its clocks were NVML's, not measured ones, so nothing that followed from them is kept."""
+    """Upgrade a record whose clocks were NVML's. Nothing that followed from them is kept."""
     if _is_old_reading(record):
         return record | {"sm_clock_mhz": None, "nvml_clock_mhz": record["sm_clock_mhz"]}
     if "top_clock_mhz" in record and _is_old_reading(record.get("reading")):
@@ -57,7 +57,7 @@ def _from_format_1(record: Record) -> Record:
 
 
 def _from_format_2(record: Record) -> Record:
-    """Its flags had no codes."""
+    """Upgrade a figure whose flags have no codes."""
     if _is_figure(record) and "flag_codes" not in record:
         return record | {"flag_codes": [_code(text) for text in record["flags"]]}
     return record

@@ -32,6 +32,7 @@ from fleetsearch.storage.writer import Writer
 
 _SECTIONS = {"audit": Audit, "roofline": Roofline}
 MOST_NAME_TRIES = 1000
+NAMED_STUDIES = 5  # in the message for a name that is not found
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ def load_study(study: str | None = None, storage: str = DEFAULT_STORAGE) -> Stud
         if not names:
             raise InputError(f"{stored.shown} holds no fleetsearch study")
         if (found := stored.load(names[-1] if study is None else study)) is None:
-            latest = ", ".join(names[-5:])
+            latest = ", ".join(names[-NAMED_STUDIES:])
             raise InputError(f"{stored.shown} has no study {study!r}; its latest are {latest}")
         return found
 
@@ -100,9 +101,9 @@ class Storage:
 
     def _info_texts(self) -> dict[str, str]:
         """Each study's info by name, oldest first. A renamed one has a new id, yet is no newer."""
-        studies, notes = self._tables["studies"], self._tables["study_user_attributes"]
-        query = sql.select(studies.c.study_name, notes.c.value_json).join(notes)
-        texts = dict(self._rows(query.where(notes.c.key == INFO_KEY).order_by(studies.c.study_id)))
+        studies, user = self._tables["studies"], self._tables["study_user_attributes"]
+        query = sql.select(studies.c.study_name, user.c.value_json).join(user)
+        texts = dict(self._rows(query.where(user.c.key == INFO_KEY).order_by(studies.c.study_id)))
         created, latest = {}, 0.0
         for name, text in texts.items():
             created[name] = latest = _created(text) or latest
@@ -150,12 +151,12 @@ class Storage:
     def load(self, name: str) -> Study | None:
         if (study_id := self._id(name)) is None:
             return None
-        notes, system, trial_texts = self._transact(partial(self._texts, study_id))
-        if INFO_KEY not in notes:
+        user, system, trial_texts = self._transact(partial(self._texts, study_id))
+        if INFO_KEY not in user:
             raise InputError(f"the study {name!r} was not made by fleetsearch")
-        faults = {key: text for key, text in (notes | system).items() if key.startswith(FAULT_KEY)}
+        faults = {key: text for key, text in (user | system).items() if key.startswith(FAULT_KEY)}
         with _reading(name):
-            info, sections = _info(name, notes[INFO_KEY]), decode(notes.get("sections", "{}"), dict)
+            info, sections = _info(name, user[INFO_KEY]), decode(user.get("sections", "{}"), dict)
             if info.kind in sections:
                 msgspec.convert(sections[info.kind], _SECTIONS[info.kind])
                 sections[info.kind]["study"] = name  # it may have been renamed
@@ -163,11 +164,11 @@ class Storage:
                 name,
                 info,
                 decode(f"[{','.join(trial_texts)}]", list[Trial]),
-                decode(notes.get("cards", "{}"), dict[str, Card]),
+                decode(user.get("cards", "{}"), dict[str, Card]),
                 [decode(faults[key], Incident) for key in sorted(faults)],
-                decode(notes.get("headline", "null"), Headline | None),
+                decode(user.get("headline", "null"), Headline | None),
                 sections,
-                decode(notes.get("stop_reason", '""'), str),
+                decode(user.get("stop_reason", '""'), str),
             )
 
     def _texts(

@@ -43,16 +43,16 @@ class Writer:
         self._distributions: list[str] = []
         self._incident_numbers = {incident: n for n, incident in enumerate(study.incidents)}
         self._trials: dict[int, Trial] = {}
-        self._notes: dict[tuple[str, str], str] = {}
+        self._attributes: dict[tuple[str, str], str] = {}
         self._error: str | None = None
         self._closing = False
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._run, name="study writer", daemon=True)
         self._thread.start()
-        self._note("system", METRIC_KEY, [unit(study.info.dtype)])
+        self._set_attribute("system", METRIC_KEY, [unit(study.info.dtype)])
 
     def set_axes(self, axes: Sequence[Sizes]) -> None:
-        """The ranges stored with new trials, for the dashboard's plots."""
+        """Set the ranges that are stored with new trials, for the dashboard's plots."""
         from optuna.distributions import IntDistribution, distribution_to_json
 
         self._distributions = [
@@ -61,7 +61,7 @@ class Writer:
         ]
 
     def save_trial(self, trial: Trial) -> None:
-        """Once when it starts, and once when it has finished."""
+        """Queue a trial. Call this once when it starts, and once when it has finished."""
         with self._changed:
             self._trials[trial.number] = copy(trial)
             self._changed.notify()
@@ -70,17 +70,19 @@ class Writer:
         if incident not in self._incident_numbers:
             self._incident_numbers[incident] = len(self._study.incidents)
             self._study.incidents.append(incident)
-        self._note("user", f"{FAULT_KEY}{self._incident_numbers[incident]:09}", incident)
+        self._set_attribute("user", f"{FAULT_KEY}{self._incident_numbers[incident]:09}", incident)
 
     def save(self, *fields: str) -> None:
-        """Any of info, cards, headline, sections and stop_reason."""
+        """Queue these fields of the study: any of info, cards, headline, sections, stop_reason."""
         with self._changed:
             for name in fields:
-                self._note("user", INFO_KEY if name == "info" else name, getattr(self._study, name))
+                self._set_attribute(
+                    "user", INFO_KEY if name == "info" else name, getattr(self._study, name)
+                )
 
-    def _note(self, kind: str, key: str, value: object) -> None:
+    def _set_attribute(self, kind: str, key: str, value: object) -> None:
         with self._changed:
-            self._notes[f"study_{kind}_attributes", key] = to_json(value)
+            self._attributes[f"study_{kind}_attributes", key] = to_json(value)
             self._changed.notify()
 
     def check(self) -> None:
@@ -100,11 +102,15 @@ class Writer:
     def _run(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._trials or self._notes or self._closing)
-                trials, notes, last = list(self._trials.values()), self._notes, self._closing
-                self._trials, self._notes = {}, {}
+                self._changed.wait_for(lambda: self._trials or self._attributes or self._closing)
+                trials, attributes, last = (
+                    list(self._trials.values()),
+                    self._attributes,
+                    self._closing,
+                )
+                self._trials, self._attributes = {}, {}
             try:
-                self._database.transact(partial(self._write, notes, trials))
+                self._database.transact(partial(self._write, attributes, trials))
                 self._half_written = False
             except Exception as error:
                 self._error = self._database.explain(error)
@@ -117,7 +123,10 @@ class Writer:
             time.sleep(PAUSE_S)
 
     def _write(
-        self, notes: dict[tuple[str, str], str], trials: list[Trial], connection: sql.Connection
+        self,
+        attributes: dict[tuple[str, str], str],
+        trials: list[Trial],
+        connection: sql.Connection,
     ) -> None:
         studies = self._tables["studies"]
         name = sql.select(studies.c.study_name).filter_by(study_id=self._study_id)
@@ -126,7 +135,7 @@ class Writer:
         if self._half_written:
             self._undo(connection, trials)
         self._half_written = True
-        self._write_notes(connection, notes)
+        self._write_attributes(connection, attributes)
         self._start_trials(connection, trials)
         self._write_trials(connection, trials)
 
@@ -141,8 +150,10 @@ class Writer:
         if rows:
             connection.execute(self._tables[table].insert(), rows)
 
-    def _write_notes(self, connection: sql.Connection, notes: dict[tuple[str, str], str]) -> None:
-        for (name, key), text in notes.items():
+    def _write_attributes(
+        self, connection: sql.Connection, attributes: dict[tuple[str, str], str]
+    ) -> None:
+        for (name, key), text in attributes.items():
             where = {"study_id": self._study_id, "key": key}
             connection.execute(self._tables[name].delete().filter_by(**where))
             self._insert(connection, name, [where | {"value_json": text}])

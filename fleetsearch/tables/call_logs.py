@@ -20,6 +20,8 @@ REMEMBERED_CALLS = 100_000
 
 @dataclass(frozen=True)
 class LogFormat:
+    """How to recognise and parse one library's log."""
+
     name: str
     words: tuple[bytes, ...]  # of its sign, which are quicker to look for
     sign: re.Pattern[bytes]  # found near the start of such a log
@@ -65,7 +67,7 @@ def read_log(path: Path, form: LogFormat, start: bytes, rest: BinaryIO, most: in
 
 
 def _pieces(start: bytes, rest: BinaryIO) -> Iterator[bytes]:
-    """Of whole lines."""
+    """The log in pieces of whole lines."""
     piece = start
     while piece:
         piece += rest.readline(PIECE_BYTES)
@@ -80,7 +82,7 @@ def _product(
     transposed: tuple[bool, bool],
     column_major: bool = True,
 ) -> Listed | None:
-    """`sizes` are m, n, k and the batch."""
+    """One call as a product, or None if we cannot time it. `sizes` are m, n, k and the batch."""
     m, n, k, batch = numbers = [int(each) for each in sizes]
     if not 1 <= min(numbers) <= max(numbers) <= MAX_SIDE:
         listing.note(f"products with a size below 1 or above {MAX_SIDE} were left out")
@@ -92,7 +94,7 @@ def _product(
 
 
 def _traced(listing: ProductList, *descriptors: str) -> Listed | None:
-    """Each matrix is described as it is stored. What has its default value is not printed."""
+    """The product of a cuBLASLt trace, which describes matrices as stored and omits defaults."""
     a, b, c, compute = (dict(re.findall(r"\b(\w+)=(\S+)", each.lower())) for each in descriptors)
     a_by_rows, b_by_rows, c_by_rows = ("row" in each.get("order", "") for each in (a, b, c))
     a_op, b_op = (parse_transposed(compute.get(name, "n")) for name in ("transa", "transb"))
@@ -124,7 +126,7 @@ def _bench_yaml(listing: ProductList, fields: str, end: str) -> Listed | None:
 
 
 def _bench_problem(listing: ProductList, given: dict[str, str]) -> Listed | None:
-    """With hipblaslt-bench's defaults, except for the sizes."""
+    """The product of a hipblaslt-bench command line, with that tool's defaults."""
     precision = given.get("precision") or given.get("r", "f16_r")
     in_tf32 = given.get("compute_type", "").removeprefix("c_") in ("x", "xf32_r")
     a_op, b_op = (parse_transposed(given.get(name, "n")) for name in ("transa", "transb"))
@@ -134,7 +136,7 @@ def _bench_problem(listing: ProductList, given: dict[str, str]) -> Listed | None
 
 
 def _tunable_op(listing: ProductList, operation: str, parameters: str) -> Listed | None:
-    """Such as GemmStridedBatchedTunableOp_Half_TN and tn_64_32_16_B_8_ld_16_16_64."""
+    """The product of a TunableOp row, such as GemmTunableOp_Half_TN,tn_64_32_16_ld_16_16_64."""
     _, _, named = operation.rpartition("_")[0].partition("_")
     types = re.findall(r"Float[48]_[^_]+|[^_]+", named)  # those of A, B and C, if it is scaled
     if not (found := _PARAMETERS.match(parameters)):

@@ -15,13 +15,13 @@ _PLAIN = "n", "0", "false", "no"
 
 
 def _plain(cell: str) -> str:
-    """Without odd spaces, and without the marks by which a spreadsheet keeps a cell as text."""
+    """A cell without odd spaces, or the marks by which a spreadsheet keeps it as text."""
     text = " ".join(cell.split()).removeprefix("'")
     return text[2:-1] if text.startswith('="') and text.endswith('"') else text
 
 
 def parse_size(cell: str, delimiter: str) -> int:
-    """The file's delimiter shows which of the point and the comma may group thousands."""
+    """A whole number. The file's delimiter shows whether a point or a comma groups thousands."""
     text = _plain(cell)
     if delimiter == "," and re.fullmatch(r"0\d\d", text):
         raise ValueError("which looks like the end of a number: write sizes without commas")
@@ -63,6 +63,6 @@ def parse_transposed(cell: str) -> bool:
 
 
 def parse_word(cell: str) -> str:
-    """Empty where the cell says that it has no value."""
+    """A cell's word, which is empty where the cell says that it has no value."""
     text = _plain(cell).lower()
     return "" if text in _NO_VALUE else text

@@ -25,7 +25,7 @@ _DOUBTFUL = {"batchsize": "batch", "bs": "batch", "type": "dtype"}
 
 
 class ProductColumns:
-    """Of the table that the sheet is at."""
+    """The columns that name products, in the table that the sheet is at."""
 
     def __init__(self, sheet: Sheet, listing: ProductList) -> None:
         self.sheet, self.listing = sheet, listing
@@ -68,7 +68,7 @@ class ProductColumns:
                 note(f"the column {sheet.header[at]} is not read: name it {ours} if it is that")
 
     def products(self, rows: Iterator[list[str]]) -> Iterator[tuple[Listed, list[str]]]:
-        """A tool's rows that we cannot time are left out, with a note."""
+        """Each row's product. A tool's rows that we cannot time are left out, with a note."""
         m_at, n_at, k_at = (self.sheet.column(name) or 0 for name in "mnk")
         size = partial(parse_size, delimiter=self.sheet.delimiter)
         m, n, k = (cache(partial(parsed, self.sheet, name, size)) for name in "mnk")
@@ -119,7 +119,7 @@ class ProductColumns:
         return found.pop() if found else None
 
     def _cutlass(self, words: dict[str, str], batch: int | None) -> Kind | None:
-        """Each matrix is a type and an order, as in f16:column."""
+        """The product of a CUTLASS row, where a matrix is a type and an order: f16:column."""
         if (operation := words.get("operationkind")) != "gemm":
             self.listing.note(f"operations of the kind {operation} were left out")
             return None

@@ -15,7 +15,7 @@ _LAYOUTS: dict[tuple[bool, bool], Layout] = {
 
 
 class Listed(NamedTuple):
-    """What the list does not say is None, and is left to the options."""
+    """One listed product. What the list does not say is None, and is left to the options."""
 
     shape: Shape
     dtype: str | None = None
@@ -25,6 +25,8 @@ class Listed(NamedTuple):
 
 @dataclass
 class ProductList:
+    """The products of a list, with notes on how it was read."""
+
     products: list[Listed] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # on how it was read, and what was left out
 

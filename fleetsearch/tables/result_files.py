@@ -97,7 +97,7 @@ def write_table(frame: "DataFrame", path: str | Path) -> None:
 
 
 def csv_text(frame: "DataFrame") -> str:
-    """With an apostrophe before any text that a spreadsheet would run as a formula."""
+    """The table as CSV. Text that a spreadsheet would run as a formula gets an apostrophe."""
     texts = frame.select_dtypes(exclude=["number", "bool"])
     guarded = frame.assign(**{name: cells.map(_as_text) for name, cells in texts.items()})
     return guarded.to_csv(index=False, lineterminator="\n")

@@ -87,7 +87,7 @@ def timed_rows(
 
 
 def _time_column(sheet: Sheet) -> tuple[int, float]:
-    """Its place, and the seconds in its unit."""
+    """The place of the column of times, and the seconds in its unit."""
     at = sheet.column("seconds")
     if at is not None and _SECONDS.get(sheet.unit(at) or "s") == 1:
         return at, 1.0
@@ -100,7 +100,7 @@ def _time_column(sheet: Sheet) -> tuple[int, float]:
 
 
 def read_replay_table(path: str | Path) -> ReplayTable:
-    """Rows with no time, which `measure` and `export` write for failed shapes, are left out."""
+    """Read a table of times. Rows with no time, such as failed shapes', are left out."""
     import numpy as np
 
     sheet, listing = Sheet(path, SIDES), ProductList()

@@ -96,7 +96,7 @@ class Sheet:
         return found[1].strip() if found else ""
 
     def error(self, problem: str) -> InputError:
-        """About the row that is being read."""
+        """An error that names the row that is being read."""
         where = f"row {self._row_line - 1}" if self._typed else f"line {self._row_line}"
         return InputError(f"{self.name}, {where}: {problem}")
 
@@ -150,7 +150,7 @@ class Sheet:
             raise self.error(f"a quotation mark is out of place ({error})") from error
 
     def _holds_sizes(self, row: list[str], sizes: list[int]) -> bool:
-        """Whether it is meant as a row of the table, good or bad."""
+        """Whether a row is meant as one of the table's, good or bad."""
         numeric = [at < len(row) and bool(_NUMERIC.match(row[at])) for at in sizes]
         if not any(numeric):
             return False
@@ -161,7 +161,7 @@ class Sheet:
         return not self._is_aside(row)
 
     def _is_aside(self, row: list[str]) -> bool:
-        """A comment, a total, or a title again."""
+        """Whether a row is a comment, a total, or a title again."""
         return _is_comment(row) or bool(_TOTAL.fullmatch(row[0])) or _outline(row) in self.titles
 
     def _is_header(self, names: list[str], commented: bool) -> bool:
@@ -216,7 +216,7 @@ class Sheet:
         )
 
     def _frame(self, data: bytes, suffix: str) -> "DataFrame":
-        """The other two formats that fleetsearch writes, and what `measure --json` prints."""
+        """Read the other two formats that fleetsearch writes, or what `measure --json` prints."""
         import pandas as pd
         from pyarrow import ArrowException, BufferReader, parquet
 
@@ -251,7 +251,7 @@ def _is_rule(cell: str) -> bool:
 
 
 def _filled(row: list[str]) -> int:
-    """Its length without the empty cells at its end."""
+    """A row's length without the empty cells at its end."""
     return len(row) - next((i for i, cell in enumerate(reversed(row)) if cell.strip()), len(row))
 
 
@@ -278,7 +278,7 @@ def _names(row: list[str], delimiter: str) -> list[str]:
 
 
 def _places(header: list[str], names: Sequence[str]) -> list[int]:
-    """A heading with a unit counts where none is without. A unit may not multiply the cells."""
+    """The columns with these names. A heading with a unit counts only where none is without."""
     plain = ["" if _MULTIPLE.search(name[1:]) else _UNIT.sub("", name) for name in header]
     for headings in header, plain:
         keys = (re.sub(r"(?<=[^\W_])[ _.-]+", "", name) for name in headings)

@@ -17,6 +17,8 @@ SAMPLED_ROWS = 4
 MARGIN = 6  # times the largest rounding error of a typical element
 # tf32 drops operand bits, and fp8 tensor cores keep partial sums to about 14 bits.
 OPERAND_ROUNDING = {"tf32": 2.0**-9, "fp8": 2.0**-7}
+SURELY_NONZERO_K = 64  # a random row of this length is never all zeros by chance
+WEIGHT_SIZES = 0.75, 1.25  # of a checksum: they differ, so that errors cannot cancel
 SAMPLED_PRODUCTS = 4  # of a batch. The checksum covers them all.
 
 
@@ -55,7 +57,7 @@ def _limits(element: np.dtype) -> np.finfo:
 def rounding(dtype: str, shape: Shape) -> float:
     """The largest honest error of an element of C, as a share of its typical size."""
     kind = DTYPES[dtype]
-    checking = 2.0**-52 * math.sqrt(sum(shape))
+    checking = float(np.finfo(np.float64).eps) * math.sqrt(sum(shape))
     if kind.output.kind == "i":
         return checking
     # Tensor cores truncate, so their error grows with K. Rounded sums' grows with its root.
@@ -77,7 +79,7 @@ def check_answer(a: Matrix, b: Matrix, c: Matrix, gemm: Gemm, dtype: str) -> Non
     a_rows, b_rows = a.rows(rows), b.rows(columns)
     norms = np.outer(np.linalg.norm(a_rows, axis=1), np.linalg.norm(b_rows, axis=1))
     sizes = norms[together] / math.sqrt(k)
-    if k >= 64 and not sizes.any():
+    if k >= SURELY_NONZERO_K and not sizes.any():
         raise DeviceError(FaultKind.WRONG_ANSWER, "the operands are zeros")
     got, wanted = c.rows(rows)[:, columns % n][together], (a_rows @ b_rows.T)[together]
     _compare("sampled elements", got, wanted, share, share * sizes + floor)
@@ -87,7 +89,7 @@ def check_answer(a: Matrix, b: Matrix, c: Matrix, gemm: Gemm, dtype: str) -> Non
         widths = np.full(len(heights), n)
         lengths, counts = (widths, heights) if along_rows else (heights, widths)
         count = lengths.max()  # the products may share their weights
-        weights = rng.choice([-1.0, 1.0], count) * rng.uniform(0.75, 1.25, count)
+        weights = rng.choice([-1.0, 1.0], count) * rng.uniform(*WEIGHT_SIZES, count)
         weights = np.resize(weights, lengths.sum())
         terms = np.repeat(lengths, counts)  # of each checksum
         with np.errstate(invalid="ignore", over="ignore"):

@@ -52,7 +52,7 @@ def _steady(timer: Timer, seconds: float) -> Load:
 
 
 def _tally(timer: Timer, digests: Counter[str]) -> None:
-    """Bits that are new are also checked, so that NaN cannot pass for rounding."""
+    """Count the output's digest. New bits are checked too, so NaN cannot pass for rounding."""
     if (bits := timer.digest()) is None:
         return
     digest = f"{bits:x}"

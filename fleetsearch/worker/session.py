@@ -23,11 +23,11 @@ KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # a program's status, and that
 
 
 class Unbuilt(Exception):
-    """A job cannot go on until `Session.build_pending` has run, under a deadline of its own."""
+    """The sign that a job needs `Session.build_pending` first, under a deadline of its own."""
 
 
 class Session:
-    """Opens backends on first use. It refuses a device other than `uuid`, once that is known."""
+    """A worker's backends, each opened on first use. It refuses any device but `uuid`'s."""
 
     def __init__(
         self,

@@ -30,6 +30,8 @@ MOST_MOMENTS = 120
 
 @dataclass(frozen=True)
 class Pace:
+    """How long each kind of sample lasts on one kind of device."""
+
     sample_s: float  # one sample of a search trial
     trial_s: float  # all of them
     burst_s: float
@@ -232,7 +234,7 @@ class Timer:
 
 
 class ReportedTimer(Timer):
-    """A product whose backend reports its time. One run is the whole measurement."""
+    """The Timer for a backend that reports its own time. One run is the whole measurement."""
 
     def quick(self, to_beat_tflops: float = 0.0) -> Measurement:
         return self.burst()

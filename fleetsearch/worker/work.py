@@ -81,7 +81,7 @@ def samples(
 
 
 def check_possible(result: Measurement, device: Device, peak_tflops: float | None) -> None:
-    """A rate far beyond the peak means that the product did not run, or was not timed."""
+    """Raise if the rate is far beyond the peak: the product did not run, or was not timed."""
     known = peak_tflops, datasheet_tflops(device), ceiling_tflops(device, device.max_clock_mhz)
     peak = max(filter(None, known), default=None)
     if peak and result.tflops > IMPOSSIBLE * peak:

@@ -10,7 +10,7 @@ _BEYOND_NUMPY = {"bfloat16": 2, "float8_e4m3fn": 1}  # and their sizes
 
 @cache
 def numpy_type(name: str) -> np.dtype:
-    """ml_dtypes takes a third of a second to import, which most processes can do without."""
+    """The NumPy type of this name. ml_dtypes is slow to import, so it is loaded on demand."""
     if name not in _BEYOND_NUMPY:
         return np.dtype(name)
     import ml_dtypes

@@ -14,8 +14,8 @@ import torch
 from sampler_replay import METHODS, Method, Table, add_table_arguments
 
 from fleetsearch.samplers.effects import WEIGHTS, Weight, effects
-from fleetsearch.samplers.posterior import SCATTER_SD, Fit, temper
-from fleetsearch.samplers.prior import BUMPS, QUANTITIES, Bump, describe
+from fleetsearch.samplers.posterior import SCATTER_SD, Fit, tempered_errors
+from fleetsearch.samplers.prior import QUANTITIES, SMOOTH_ERRORS, SmoothError, describe
 
 # Every fit starts from these guesses and is drawn back to them, so that the shipped values do not
 # leak into a fit that leaves a table out. Weights that no table exercises stay as shipped.
@@ -33,18 +33,18 @@ START_WEIGHTS = {
     **dict.fromkeys(["early throttle", "scalar early throttle"], Weight(0, 0.02)),
 }
 START_BUMPS = [
-    Bump(0.02, {name: 1.0 if reach > 0.1 else 0.03 for name, reach in bump.reach.items()})
-    for bump in BUMPS
+    SmoothError(0.02, {name: 1.0 if reach > 0.1 else 0.03 for name, reach in bump.reach.items()})
+    for bump in SMOOTH_ERRORS
 ]
 SEARCHES, SEARCH_TRIALS = 8, 90
 
-Prior = tuple[dict[str, Weight], list[Bump]]
+Prior = tuple[dict[str, Weight], list[SmoothError]]
 Sample = tuple[torch.Tensor, ...]
 
 
 def install(prior: Prior) -> None:
     WEIGHTS.update(prior[0])
-    BUMPS[:] = prior[1]
+    SMOOTH_ERRORS[:] = prior[1]
 
 
 def sample(table: Table) -> Sample:
@@ -57,7 +57,11 @@ def sample(table: Table) -> Sample:
         rows = rows[np.argsort(-table.tflops[rows])]
         seen = describe(table.shapes[rows], table.facts)
         fit = Fit(seen, np.log(table.tflops[rows]))
-        shares = seen.mean + temper(fit.white, fit.errors) - np.log(table.facts.flops / 1e12)
+        shares = (
+            seen.mean
+            + tempered_errors(fit.whitening, fit.errors)
+            - np.log(table.facts.flops / 1e12)
+        )
         names, columns = zip(*effects(seen.shapes, table.facts), strict=True)
         batches.append((np.transpose(columns), (seen.places[:, None] - seen.places) ** 2, shares))
     which = torch.tensor([list(WEIGHTS).index(name) for name in names])
@@ -99,7 +103,9 @@ def fit_prior(start: Prior, samples: list[Sample], devices: list[str]) -> Prior:
     optimiser.step(loss)
     means, sds, heights, sharp = (values.detach().numpy().round(4).tolist() for values in moved())
     return dict(zip(start[0], map(Weight, means, sds), strict=True)), [
-        Bump(size, {name: round(1 / x, 3) for name, x in zip(QUANTITIES, row, strict=True) if x})
+        SmoothError(
+            size, {name: round(1 / x, 3) for name, x in zip(QUANTITIES, row, strict=True) if x}
+        )
         for size, row in zip(heights, sharp, strict=True)
     ]
 

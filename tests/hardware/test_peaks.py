@@ -1,7 +1,7 @@
 import pytest
 
 from fleetsearch.hardware.peaks import (
-    Form,
+    FormFactor,
     bandwidth_gbs,
     ceiling_tflops,
     datasheet_tflops,
@@ -134,11 +134,11 @@ def test_a_floor_fails_a_slow_card_and_spares_a_weak_healthy_one(model, slow, he
 @pytest.mark.parametrize(
     ("model", "form"),
     [
-        ("NVIDIA A100-PCIE-40GB", Form.CARD),
-        ("Tesla V100-PCIE-32GB", Form.CARD),
-        ("NVIDIA H800 NVL", Form.CARD),
-        ("NVIDIA A100-SXM4-40GB", Form.MODULE),
-        ("Tesla T4", Form.LOW_POWER),
+        ("NVIDIA A100-PCIE-40GB", FormFactor.CARD),
+        ("Tesla V100-PCIE-32GB", FormFactor.CARD),
+        ("NVIDIA H800 NVL", FormFactor.CARD),
+        ("NVIDIA A100-SXM4-40GB", FormFactor.MODULE),
+        ("Tesla T4", FormFactor.LOW_POWER),
         ("AMD Instinct MI300X", None),
     ],
 )

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fleetsearch.backends.nvidia.numba import Forced
+from fleetsearch.backends.nvidia.numba import ForcedPlanBackend
 from fleetsearch.records.shape import Shape
 from fleetsearch_kernels.gemm import catalog
 from fleetsearch_kernels.gemm.variants import Plan
@@ -31,7 +31,7 @@ def test_each_kind_is_right_and_repeats_bit_for_bit(family, dtype):
         # A little over one wave, ragged on every side, and deep enough to lap its ring.
         tiles, steps = int(np.sqrt(gpu.sm_count)), getattr(variant, "stages", 2)
         shape = Shape(tiles * variant.m + 9, tiles * variant.n + 7, steps * variant.k + 3)
-        backend, layout = Forced(Plan(variant, splits=3)), variant.layout
+        backend, layout = ForcedPlanBackend(Plan(variant, splits=3)), variant.layout
         checks.check_product(backend, shape, layout)
         product, digests = backend.prepare(shape, layout, 0), set()
         for _ in range(3):

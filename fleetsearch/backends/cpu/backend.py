@@ -24,7 +24,7 @@ CPU_DTYPES = ("fp32", "fp64")
 
 
 class CpuProduct(Product):
-    """The sets are stacked, so that one call runs a whole rotation with no Python in between.
+    """A product in NumPy. Its sets are stacked, so that one call runs a whole rotation.
 
     Each array's axes are the set, the product, and the matrix's two. BLAS has no grouped product,
     so each group takes a call for each rotation.
@@ -55,6 +55,8 @@ class CpuProduct(Product):
 
 
 class CpuBackend(BatchingBackend):
+    """The `cpu` backend."""
+
     def __init__(self, setup: Setup, index: int) -> None:
         super().__init__(setup, index)
         dtype = setup.dtype or "fp32"
@@ -104,7 +106,7 @@ class CpuBackend(BatchingBackend):
 
 
 def _refuse_unseen_gpu() -> None:
-    """A cluster host whose GPU Ray did not find must not quietly give a CPU figure."""
+    """Raise if this host has a GPU that Ray missed, so that no CPU figure passes for its."""
     try:
         if not local_gpus():
             return

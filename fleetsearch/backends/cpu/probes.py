@@ -13,6 +13,8 @@ ROW_LENGTH = 1024
 BLOCK_ROWS = 64  # of the conversion to int8, whose steps then stay in the cache
 ROWS_PER_THREAD = 256  # with less, threads spend their time handing each other Python's lock
 PATTERN_ROWS = 251  # random rows are repeated, which is far quicker than drawing them all
+INPUT_SD = 50  # so that some values lie beyond the range of int8
+SUM_ERROR = 0.01  # that rounding may leave in a row's sum
 _OUTPUTS = {"to_fp16": "float16", "to_bf16": "bfloat16", "to_int8": "int8"}
 
 
@@ -34,11 +36,15 @@ _OPERATORS: dict[str, Callable[..., object]] = {
 
 
 class CpuProbe:
+    """A Probe whose rows are shared among threads."""
+
     def __init__(self, name: ProbeName, elements: int, threads: int) -> None:
         self.name, rows = name, max(1, -(-elements // ROW_LENGTH))
         rng = np.random.default_rng(0)
         self.inputs = [
-            np.resize(50 * rng.standard_normal((PATTERN_ROWS, ROW_LENGTH), "f"), (rows, ROW_LENGTH))
+            np.resize(
+                INPUT_SD * rng.standard_normal((PATTERN_ROWS, ROW_LENGTH), "f"), (rows, ROW_LENGTH)
+            )
             for _ in range(2 if name == "add" else 1)
         ]
         size = rows if name == "row_sum" else (rows, ROW_LENGTH)
@@ -73,7 +79,7 @@ class CpuProbe:
         *inputs, found = arrays
         exact = np.sum(inputs, axis=0)
         if self.name == "row_sum":
-            return np.allclose(found, exact.sum(axis=1), rtol=0, atol=0.01)
+            return np.allclose(found, exact.sum(axis=1), rtol=0, atol=SUM_ERROR)
         if self.name == "to_int8":
             exact = np.rint(exact).clip(-128, 127)
         return np.array_equal(found, exact.astype(self.output.dtype).astype(np.float64))

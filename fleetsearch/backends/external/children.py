@@ -19,11 +19,13 @@ MARK = "FLEETSEARCH_WORKER"
 KEPT_OUTPUT_BYTES = 2**24  # the end of each stream
 MOST_OUTPUT_BYTES = 2**28  # a program that prints more is stuck in a loop
 
+PIPE_BYTES, POLL_MS = 2**16, 20
+_STATE, _THREADS, _START_TIME = 0, 17, 19  # the fields of /proc/PID/stat, counted after the name
 _guard: IO[bytes] | None = None
 
 
 def guard(mark: str) -> IO[bytes]:
-    """Return a pipe. All that carries the mark is killed once it closes, or this process dies."""
+    """Start a guard, and return a pipe whose closing has it kill all that carries the mark."""
     environment = {name: value for name, value in os.environ.items() if name != MARK}
     reading, writing = os.pipe()
     with open(reading, "rb") as watched:
@@ -69,7 +71,7 @@ def run_program(words: list[str]) -> tuple[int | None, str, str]:
 
 
 def _follow(program: subprocess.Popen[bytes]) -> tuple[int | None, str, str]:
-    """Until the program ends, not until its pipes close: a background child may hold them."""
+    """Read the output until the program ends. A background child may keep the pipes open."""
     tails = {pipe.fileno(): bytearray() for pipe in (program.stdout, program.stderr) if pipe}
     pipes, unclosed, total = select.poll(), set(tails), 0
     for pipe in tails:
@@ -77,11 +79,11 @@ def _follow(program: subprocess.Popen[bytes]) -> tuple[int | None, str, str]:
     while unclosed and total <= MOST_OUTPUT_BYTES:
         if ended := program.poll() is not None:
             _kill(-program.pid)
-        ready = pipes.poll(0 if ended else 20)
+        ready = pipes.poll(0 if ended else POLL_MS)
         if ended and not ready:
             break
         for pipe, _ in ready:
-            if not (chunk := os.read(pipe, 2**16)):
+            if not (chunk := os.read(pipe, PIPE_BYTES)):
                 pipes.unregister(pipe)
                 unclosed.remove(pipe)
             total += len(chunk)
@@ -102,8 +104,10 @@ def identity(pid: int) -> tuple[int, str] | None:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except OSError:
         return None
-    dead = fields[0] == b"Z" and fields[17] == b"1"  # no thread of it is left in the kernel
-    return None if dead else (pid, fields[19].decode())
+    dead = (
+        fields[_STATE] == b"Z" and fields[_THREADS] == b"1"
+    )  # no thread of it is left in the kernel
+    return None if dead else (pid, fields[_START_TIME].decode())
 
 
 def reap(mark: str, worker: tuple[int, str] | None = None, patience_s: float = 10.0) -> bool:
@@ -120,7 +124,7 @@ def reap(mark: str, worker: tuple[int, str] | None = None, patience_s: float = 1
             return not living
         for pid in living:
             _kill(pid)
-        time.sleep(0.02)
+        time.sleep(POLL_MS / 1000)
 
 
 if __name__ == "__main__":

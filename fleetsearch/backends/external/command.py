@@ -17,12 +17,14 @@ from fleetsearch.records.results import Gemm
 from fleetsearch.records.shape import Layout, Shape
 from fleetsearch_kernels.dtypes import DTYPES
 
+SHORTEST_S = 1e-15  # any less is a program's way to say that it has no time
+QUOTED_CHARS = 200  # of a line of the program's, in a message
 # What printf and bc write, and JSON does not allow: nan, inf, .0005
 _BARE_NUMBER = re.compile(r'(":\s*)([-+]?(?:nan|inf|[\d.]+(?:e[-+]?\d+)?))(?=\s*[,}])', re.I)
 
 
 def fill_in(template: str, **values: object) -> list[str]:
-    """Split into words, then replace each {name}. Other braces are left as they are."""
+    """The words of a command line, with each {name} replaced. Other braces stay as they are."""
     names = re.compile(r"\{(" + "|".join(values) + r")\}")
     return [names.sub(lambda at: str(values[at[1]]), word) for word in shlex.split(template)]
 
@@ -36,21 +38,23 @@ def parse_seconds(output: str, shape: Shape) -> float:
                 continue
             sides = {side: float(report[side]) for side in "mnk" if side in report}
             if any(size != getattr(shape, side) for side, size in sides.items()):
-                problem = f"the result line is for another shape than {shape}: {line[:120]!r}"
+                problem = (
+                    f"the result line is for another shape than {shape}: {line[:QUOTED_CHARS]!r}"
+                )
                 continue
             if report.get("unsupported") is True:
                 raise DeviceError(FaultKind.INFEASIBLE, "the program does not support this shape")
             seconds = math.nan if isinstance(report["seconds"], bool) else float(report["seconds"])
         except (ValueError, TypeError, ArithmeticError, RecursionError):
             seconds = math.nan
-        if not 1e-15 < seconds < math.inf:
-            raise DeviceError(FaultKind.POISONED, f"no positive time in {line[:120]!r}")
+        if not SHORTEST_S < seconds < math.inf:
+            raise DeviceError(FaultKind.POISONED, f"no positive time in {line[:QUOTED_CHARS]!r}")
         return seconds
     raise DeviceError(FaultKind.POISONED, problem)
 
 
 def _report(line: str) -> dict[str, Any] | None:
-    """None for other output. A result line that cannot be read raises ValueError."""
+    """The fields of a result line, or None for other output. A bad one raises ValueError."""
     if line.startswith("MatMulResult,"):
         _, m, n, k, operations, rate = line.split(",")
         if m.strip().isalpha():
@@ -65,6 +69,8 @@ def _report(line: str) -> dict[str, Any] | None:
 
 @dataclass
 class CommandProduct(Product):
+    """A product that the user's program runs, once for each sample."""
+
     words: list[str]
     shape: Shape
 
@@ -82,12 +88,14 @@ class CommandProduct(Product):
             raise DeviceError(FaultKind.POISONED, message)
         if status:
             ended = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
-            last = "".join(f": {line[:200]}" for line in errors.strip().splitlines()[-1:])
+            last = "".join(f": {line[:QUOTED_CHARS]}" for line in errors.strip().splitlines()[-1:])
             raise DeviceError(FaultKind.POISONED, f"the program {ended}{last}", status)
         return parse_seconds(output, self.shape)
 
 
 class CommandBackend(BatchingBackend):
+    """The `command` backend. The placeholders in its template say what it can be asked for."""
+
     def describe(self) -> Device:
         template = self.setup.command or ""
         words = shlex.split(template)

@@ -20,6 +20,8 @@ def recorded_rows(setup: Setup) -> np.ndarray:
 
 @dataclass
 class ReplayProduct(Product):
+    """A product whose time is a table's."""
+
     seconds: float
 
     def run(self, count: int) -> float:
@@ -27,6 +29,8 @@ class ReplayProduct(Product):
 
 
 class ReplayBackend(Backend):
+    """The `replay` backend."""
+
     def describe(self) -> Device:
         return Device(
             f"replay-{socket.gethostname()}-{self.index}",

@@ -24,6 +24,7 @@ from fleetsearch_kernels.runtime.driver import call
 SPARE_BYTES = 64 * MIB  # for the driver's own needs
 MOST_OWN_BYTES = 4096 * MIB  # far more than our context and workspace take
 MOST_PATTERNS = 32
+PASSES_PER_PATTERN = 4  # it and its inverse are each written and read
 FEWEST_OPERANDS, MOST_OPERANDS = 2, 16  # sets for each type: one plain and one that cancels
 LINK_READINGS, MOST_TRIPS = 4, 128
 
@@ -34,6 +35,8 @@ _COHERENT = _Attribute.CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE
 
 
 class CudaCardTests(NvmlCardTests):
+    """The tests of memory, SMs and the host link, which run our own kernels."""
+
     def __init__(self, gpu: Gpu, dtype: str, sensors: Sensors) -> None:
         super().__init__(sensors)
         self._gpu, self._dtype = gpu, dtype
@@ -53,7 +56,7 @@ class CudaCardTests(NvmlCardTests):
             return self._sweep(chunks, seconds, untested)
 
     def _why_hold_back(self, used_bytes: int) -> str:
-        """Taking all the memory must not make someone else run out."""
+        """Why the memory test must leave memory for others. Empty if it may take it all."""
         if self._gpu.attribute(_INTEGRATED):
             return "the host uses the same memory"
         others = self.sensors.other_processes()  # a container may hide them
@@ -85,7 +88,7 @@ class CudaCardTests(NvmlCardTests):
         return replace(
             result,
             patterns=count,
-            gbs=4 * count * result.tested_bytes / spent_s / 1e9,
+            gbs=PASSES_PER_PATTERN * count * result.tested_bytes / spent_s / 1e9,
             bad_reads=sum(errors.words for _, errors in wrong),
             bad_bits=reduce(or_, (errors.every_bit for _, errors in wrong), 0),
             first_bad=min(

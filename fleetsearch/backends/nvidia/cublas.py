@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fleetsearch.backends.nvidia.operands import Bind, OperandSets
 
 CANDIDATES = 8
+FIRST_PRODUCT = Shape(64, 64, 64)
 # The library has groups on Hopper too, from 13.4. But its release notes warn that launches which
 # share a workspace may hang there, and a hang is held against the card.
 _GROUPS_FROM_VERSION, _GROUPS_ON_MAJORS, _GROUPS_IN = (13, 3), (10, 11), ("bf16", "fp16")
@@ -35,6 +36,8 @@ TYPE_OVERRIDES = (
 
 
 class CublasBackend(CudaBackend):
+    """The `cublas` backend."""
+
     row_alignment_bytes = 1  # as in a user's model, where an odd width costs what it costs
 
     def __init__(self, setup: Setup, index: int) -> None:
@@ -70,10 +73,10 @@ class CublasBackend(CudaBackend):
         )
 
     def build(self, shapes: list[Shape] | None) -> None:
-        """Also multiply once: that loads the library's kernels, and shows if it has the type."""
+        """Compile, and multiply once to load the library's kernels and see that it has the type."""
         super().build(shapes)
         try:
-            self.prepare(Shape(64, 64, 64), "nt", seed=0)
+            self.prepare(FIRST_PRODUCT, "nt", seed=0)
         except DeviceError as error:
             if error.fault.kind is FaultKind.INFEASIBLE:
                 raise self._unsupported() from error
@@ -89,7 +92,7 @@ class CublasBackend(CudaBackend):
         return algorithm.name, partial(matmul.bind, algorithm)
 
     def suggestions(self, operands: "OperandSets") -> dict[str, "Bind"]:
-        """All that the heuristics suggest and that runs, by name, in their order."""
+        """The algorithms that the heuristics suggest and that run, by name, best first."""
         matmul = self._matmul(operands)
         return {each.name: partial(matmul.bind, each) for each in self._usable(matmul, operands)}
 

@@ -41,6 +41,8 @@ _TENSOR_CORE_FLAGS = 0xFE  # CUBLASLT_NUMERICAL_IMPL_FLAGS_TENSOR_OP_MASK
 
 @dataclass(frozen=True)
 class Algorithm:
+    """One of cuBLASLt's ways to run a product."""
+
     name: str  # the same name on like devices means the same bits
     record: np.ndarray  # a cublasLtMatmulAlgo_t
 
@@ -99,7 +101,7 @@ class Matmul:
         return wishes
 
     def algorithms(self, most: int) -> list[Algorithm]:
-        """The heuristics' suggestions, best first. None, if the problem is not supported."""
+        """The heuristics' suggestions, best first. It is empty if the problem is not supported."""
         preference = lt.matmul_preference_create()
         self._gpu.tenancy.callback(lt.matmul_preference_destroy, preference)
         for attribute, value in self._preferences().items():
@@ -139,7 +141,7 @@ class Matmul:
 
 
 class GroupedMatmul(Matmul):
-    """Groups, whose sides and addresses the library reads from tables on the device."""
+    """The descriptors of a grouped problem, whose sides and addresses are device tables."""
 
     def __init__(self, operands: OperandSets) -> None:
         heights = np.array(operands.gemm.groups)

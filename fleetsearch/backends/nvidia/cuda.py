@@ -47,7 +47,7 @@ _FIXES: dict[int, str] = {
 
 
 class CudaBackend(BatchingBackend):
-    """The one GPU that this process can see. A subclass supplies the product itself."""
+    """A backend on the one GPU that this process can see. A subclass supplies the kernel."""
 
     resource = "GPU"
     row_alignment_bytes = ROW_PADDING_BYTES  # 1 keeps rows dense
@@ -164,7 +164,7 @@ def setup_fault(problem: str, fix: str | None = None, code: int | None = None) -
 
 @cache
 def _sensors(uuid: str) -> Sensors:
-    """One for all backends in the process, so that no event is reported twice."""
+    """The card's Sensors. All backends of a process share them, so no event is told twice."""
     return Sensors(uuid, attached=True)
 
 

@@ -25,13 +25,15 @@ from fleetsearch_kernels.runtime.build import MAX_COMPILERS, Kernel, locate, sou
 if TYPE_CHECKING:
     from fleetsearch.backends.nvidia.operands import Bind, OperandSets
 
+# The major numbers of compute capabilities.
+VOLTA_AND_TURING, DATA_CENTRE_BLACKWELL, DESKTOP_BLACKWELL = 7, (10, 11), 12
 LAUNCH = "fleetsearch_kernels.gemm.launch"
 MOST_PLANNED_AHEAD = 2000  # products. Later ones have their kernels built when their turn comes.
 BUILDS_A_COMPILER = 4  # in one go, which must end within a worker's time to start
 
 
 class NumbaBackend(CudaBackend):
-    """The device decides the kernel's family, and a race of the likeliest plans the rest."""
+    """The `numba` backend. The device decides the kernel family, and a race picks the plan."""
 
     def __init__(self, setup: Setup, index: int) -> None:
         super().__init__(setup, index)
@@ -131,7 +133,7 @@ class NumbaBackend(CudaBackend):
         return super().classify(error)
 
     def _dtypes(self, family: str | None = None) -> tuple[str, ...]:
-        """Those that this family, or any, can multiply on the device."""
+        """The types that this family, or any family, can multiply on the device."""
         able = {dtype: catalog.families(dtype, self.gpu.capability) for dtype in DTYPES}
         return tuple(dtype for dtype, own in able.items() if (family in own if family else own))
 
@@ -154,18 +156,18 @@ class NumbaBackend(CudaBackend):
         return notes
 
     def _faster_instructions(self) -> str | None:
-        capability = self.gpu.capability
-        if capability[0] in (10, 11) and self.dtype not in ("fp32", "fp64"):
+        major = self.gpu.capability[0]
+        if major in DATA_CENTRE_BLACKWELL and self.dtype not in ("fp32", "fp64"):
             return "tcgen05 instructions"
-        if capability[0] == 12 and self.dtype == "fp8":
+        if major == DESKTOP_BLACKWELL and self.dtype == "fp8":
             return "block-scaled fp8 instructions"
-        if capability[0] == 7 and self.dtype == "fp16":
+        if major == VOLTA_AND_TURING and self.dtype == "fp16":
             return "early tensor cores"
         return None
 
 
-class Forced(NumbaBackend):
-    """Runs one plan, whatever the shape: for tuning, and for testing each variant."""
+class ForcedPlanBackend(NumbaBackend):
+    """A numba backend that runs one plan whatever the shape, for tuning and for tests."""
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(Setup("numba", plan.variant.dtype, plan.variant.family), 0)

@@ -26,6 +26,8 @@ from fleetsearch_kernels.gemm.variants import BAND_ROWS, BOX_COLUMNS, Plan, Vari
 MAX_SPLITS = 32
 RACERS = 3  # and the best stock plan, if it is not among them
 RACE_MARGIN = 1.12  # how much slower than the first a racer may be expected to be
+# The products whose predicted times give the sampler each tile's speed and its cost of storing.
+FEW_STEPS, MANY_STEPS, MANY_WAVES = 8, 128, 32
 FITTED_GAIN = 1.01  # what a fitted tile must promise over the stock ones, to be worth a build
 
 
@@ -93,15 +95,15 @@ def _in_order(
         yield Plan(variants[places[i]], int(splits[ways[i], places[i]]))
 
 
-def _likeness(plan: Plan, shape: Shape) -> object:
-    """Plans that cut a product alike take about as long, so a race needs only one of them."""
+def _tiling_key(plan: Plan, shape: Shape) -> object:
+    """A key that is equal for plans which cut a product alike. A race needs only one of them."""
     tile = plan.variant
     grid = -(-shape.m // tile.m), -(-shape.n // tile.n), plan.splits
     return grid, tile.cluster_m * tile.cluster_n, isinstance(tile, Wgmma) and tile.swapped
 
 
 class Offer(NamedTuple):
-    """Variants, the stock ones first."""
+    """The variants to choose among for one layout. The first `stock` of them are the stock ones."""
 
     variants: list[Variant]
     tiles: Tiles
@@ -109,7 +111,7 @@ class Offer(NamedTuple):
 
 
 class Chooser:
-    """One family's variants for one type and device."""
+    """Ranks one family's plans for one type and device, by their predicted times."""
 
     def __init__(
         self,
@@ -144,14 +146,14 @@ class Chooser:
         return list(_in_order(offer.variants, splits, times, np.isfinite(times)))
 
     def _likeliest(self, gemm: Gemm) -> tuple[Plan, ...]:
-        """The model's first choice, then those that might beat it."""
+        """The plan with the best predicted time, then those that might beat it."""
         (variants, _, stock), splits, times = self._priced(gemm)
         own, fitted = times[:, :stock], times[:, stock:]
         best_stock = next(_in_order(variants, splits[:, :stock], own, own == own.min()))
         fitted[fitted * FITTED_GAIN > own.min()] = np.inf
         racers: dict[object, Plan] = {}
         for plan in _in_order(variants, splits, times, times <= RACE_MARGIN * times.min()):
-            racers.setdefault(_likeness(plan, gemm.shape), plan)
+            racers.setdefault(_tiling_key(plan, gemm.shape), plan)
             if len(racers) == RACERS:
                 break
         # Stock tiles were measured, and are what a search's trials ran.
@@ -172,9 +174,9 @@ class Chooser:
         return work_of(gemm, self.dtype, tiles, self.sm_count, self._memory_gbs)
 
     def stock_tiles(self) -> tuple[waves.Tile, ...]:
-        """The stock tiles as the sampler sees them: this model, boiled down to a few figures."""
+        """The stock tiles for the sampler's simpler model, fitted to the times predicted here."""
         variants, tiles, _ = self._offer("nt", True)
-        few, many, costs = 8, 128, self.costs
+        few, many, costs = FEW_STEPS, MANY_STEPS, self.costs
         shallow, deep = (
             np.array([self._wave_ns(tiles, place, steps) for place in range(len(variants))])
             for steps in (few, many)
@@ -199,9 +201,9 @@ class Chooser:
         )
 
     def _wave_ns(self, tiles: Tiles, place: int, steps: int) -> float:
-        """One of many whole waves of a tile."""
+        """The predicted time of one whole wave of a tile, among many such waves."""
         tile = Tiles._make(column[place : place + 1] for column in tiles)
-        across, at_once = 32, self.sm_count // tile.cluster_m * tile.cluster_m
+        across, at_once = MANY_WAVES, self.sm_count // tile.cluster_m * tile.cluster_m
         sides = at_once * tile.m, across * tile.n, steps * tile.k
         work = self._work(Gemm(Shape(*(int(side[0]) for side in sides))), tile)
         return float(plan_time.plan_ns(self.costs, work, tile, np.ones(1))[0]) / across

@@ -26,6 +26,8 @@ _FIXES = {
 
 
 class LocalGpu(NamedTuple):
+    """One GPU of this machine."""
+
     index: int  # type: ignore[assignment]  # as nvidia-smi numbers it
     uuid: str
     name: str

@@ -18,7 +18,7 @@ _REPAIR_STATUS_V1 = 1 << 24 | 12  # the structure's version and size
 
 
 class NvmlCardTests(CardTests):
-    """All that needs only NVML."""
+    """The card tests that need only NVML."""
 
     def __init__(self, sensors: Sensors) -> None:
         self.sensors = sensors
@@ -28,7 +28,7 @@ class NvmlCardTests(CardTests):
 
 
 def read_history(sensors: Sensors) -> History:
-    """A MIG slice has its card's history."""
+    """The card's History. A MIG slice has that of its whole card."""
     card = whole_card(sensors)
     ask, ecc = card.ask, pynvml.nvmlDeviceGetTotalEccErrors
     pci = ask(pynvml.nvmlDeviceGetPciInfo)
@@ -62,7 +62,7 @@ def read_history(sensors: Sensors) -> History:
 
 
 def whole_card(sensors: Sensors) -> Sensors:
-    """The card that a MIG slice is part of. Anything else is its own."""
+    """The sensors of the card that a MIG slice is part of, or else these same ones."""
     uuid = sensors.ask(_parent_uuid)
     return Sensors(uuid) if uuid else sensors
 
@@ -105,7 +105,7 @@ def _parent_uuid(handle: Any) -> Any:
 
 
 def _sram_threshold_exceeded(handle: Any) -> bool:
-    """Only root may ask."""
+    """Whether the card has had too many SRAM errors. Only root may ask."""
     status = pynvml.c_nvmlEccSramErrorStatus_v1_t()
     pynvml.nvmlDeviceGetSramEccErrorStatus(handle, ctypes.byref(status))
     return bool(status.bThresholdExceeded)

@@ -84,7 +84,7 @@ class Sensors:
         return [self.ask(query, kind, pynvml.NVML_VOLATILE_ECC) for kind in kinds]
 
     def _remaps(self) -> tuple[bool | None, bool | None]:
-        """Whether one is pending, and whether one failed. Cards before Ampere retire pages."""
+        """Whether a row remap is pending, and whether one failed. Older cards retire pages."""
         if rows := self.ask(pynvml.nvmlDeviceGetRemappedRows):
             return bool(rows[2]), bool(rows[3])
         retiring = self.ask(pynvml.nvmlDeviceGetRetiredPagesPendingStatus)

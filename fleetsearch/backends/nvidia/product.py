@@ -11,7 +11,7 @@ LONG_RUN_S = 0.02
 
 
 class CudaProduct(Product):
-    """A long run reads the sensors while it lasts, so that reading them idles no device."""
+    """A Product on an NVIDIA GPU. A long run reads the sensors meanwhile, and so never idles."""
 
     warm = True  # kernels are loaded and graphs uploaded before the clock starts
 

@@ -10,9 +10,10 @@ if TYPE_CHECKING:
 
 
 class StreamClock:
-    """Enqueue `start` before the first event and `stop` after the last, then call `finish`.
+    """Measures the SM clock over a run on another library's stream.
 
-    Until `open` has succeeded these do nothing, and the clock stays unknown.
+    Enqueue `start` before the first event and `stop` after the last, then call `finish`. Until
+    `open` has succeeded these do nothing, and the clock stays unknown.
     """
 
     def __init__(self) -> None:
@@ -20,7 +21,7 @@ class StreamClock:
         self._counter: CycleCounter | None = None
 
     def open(self, device: Device) -> None:
-        """In the library's context. It needs the CUDA extra, which the library itself does not."""
+        """Load the counter in the library's context, if the CUDA extra is installed."""
         if device.capability and device.sm_count:
             with suppress(ImportError, RuntimeError):  # no extra, no compiler, or an older driver
                 from fleetsearch_kernels.timing.cycle_counter import CycleCounter

@@ -16,7 +16,7 @@ from fleetsearch.backends.nvidia.error_codes import CudaStatus, cuda_fault_kind
 from fleetsearch.backends.nvidia.nvml_history import NvmlCardTests
 from fleetsearch.backends.nvidia.nvml_sensors import Sensors
 from fleetsearch.backends.nvidia.stream_clock import StreamClock
-from fleetsearch.backends.torch.product import TYPES, GraphProduct, Operator, TorchProduct
+from fleetsearch.backends.torch.product import TYPES, GraphProduct, NamedOperator, TorchProduct
 from fleetsearch.hardware.memory import cold_sets
 from fleetsearch.records.device import Abilities, Device
 from fleetsearch.records.errors import RunError
@@ -28,6 +28,8 @@ from fleetsearch.records.setup import Setup
 from fleetsearch.records.shape import Shape
 
 MOST_SETS = 4096
+KEPT_MESSAGE_CHARS = 300
+_GROUPED_KERNEL_MAJORS = 9, 10  # Hopper and the data-centre Blackwells
 ASSUMED_CACHE_BYTES = 256 * 2**20  # torch names the L2, and some cards have a larger cache behind
 USABLE_MEMORY = 0.8
 _OVERRIDES = (*TYPE_OVERRIDES, "ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE")
@@ -35,7 +37,9 @@ _NVIDIA_ALIGNMENT = {"fp8": (1, 16, 16), "int8": (32, 8, 8)}
 
 
 class TorchBackend(BatchingBackend):
-    operator: Operator | None = None  # in place of torch's own
+    """The `torch` backend."""
+
+    operator: NamedOperator | None = None  # in place of torch's own
 
     def __init__(self, setup: Setup, index: int) -> None:
         for name in (*_OVERRIDES, "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"):
@@ -62,7 +66,11 @@ class TorchBackend(BatchingBackend):
         first = FIRST_CAPABILITY if capability else {"tf32": FIRST_CAPABILITY["tf32"]}
         dtypes = tuple(each for each in TYPES if (capability or (0, 0)) >= first.get(each, (0, 0)))
         if in_graphs:  # all but this kernel are loops that wait for the host, which no graph can
-            groups = dtype == "bf16" and capability is not None and capability[0] in (9, 10)
+            groups = (
+                dtype == "bf16"
+                and capability is not None
+                and capability[0] in _GROUPED_KERNEL_MAJORS
+            )
         else:
             groups = dtype in ("bf16", "fp16", "fp32")
         can = Abilities(
@@ -99,8 +107,9 @@ class TorchBackend(BatchingBackend):
         facts = torch.cuda.get_device_properties(self.place)
         uuid = f"{'MIG' if 'MIG' in facts.name else 'GPU'}-{facts.uuid}"
         self.sensors = Sensors(uuid, attached=True)
-        dtype = self.setup.dtype or ("bf16" if facts.major >= 8 else "fp16")
-        if dtype == "bf16" and facts.major < 8:
+        has_bf16 = (facts.major, facts.minor) >= FIRST_CAPABILITY["bf16"]
+        dtype = self.setup.dtype or ("bf16" if has_bf16 else "fp16")
+        if dtype == "bf16" and not has_bf16:
             raise DeviceError(FaultKind.SETUP, f"{facts.name} has no bf16: use another --dtype")
         return replace(
             device,
@@ -170,7 +179,7 @@ class TorchBackend(BatchingBackend):
 
 
 def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:300]
+    return str(error).strip().partition("\n")[0][:KEPT_MESSAGE_CHARS]
 
 
 def _unused_gpus() -> tuple[str, ...]:

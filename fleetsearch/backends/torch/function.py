@@ -15,16 +15,16 @@ from fleetsearch.records.results import Gemm
 from fleetsearch.records.setup import Setup
 from fleetsearch.records.shape import Shape
 
-Function = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+TensorFunction = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 @cache
-def as_backend(function: Function) -> type["FunctionBackend"]:
+def as_backend(function: TensorFunction) -> type["FunctionBackend"]:
     return type("FunctionBackend", (FunctionBackend,), {"function": staticmethod(function)})
 
 
 class FunctionBackend(TorchBackend):
-    """Calls `function(a, b)` for `a @ b`. Both are views: [M,K] and [K,N] in every layout."""
+    """A backend that calls `function(a, b)`, with views [M,K] and [K,N] in every layout."""
 
     function: ClassVar[staticmethod]
     wraps_function = True
@@ -40,10 +40,10 @@ class FunctionBackend(TorchBackend):
         )
 
     def build(self, shapes: list[Shape] | None) -> None:
-        """The function may refuse any size that we would try it on."""
+        """Do nothing, since the function may refuse any size that we would try it on."""
 
     def unbuilt(self, gemms: Sequence[Gemm]) -> Callable[[], None] | None:
-        """A shape's first call may compile and autotune for longer than a trial's deadline."""
+        """Make each shape's first call ahead, as it may compile for longer than a trial may."""
         keyed = {(gemm.shape, gemm.layout, gemm.batch): gemm for gemm in gemms}
         new = {key: gemm for key, gemm in keyed.items() if key not in self._called}
 

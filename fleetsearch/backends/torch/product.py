@@ -15,7 +15,7 @@ from fleetsearch.backends.base import Product, Vector
 from fleetsearch.backends.nvidia.stream_clock import StreamClock
 from fleetsearch.records.results import Gemm
 
-Operator = tuple[str, Callable[..., torch.Tensor]]  # its name, and (a, b, out=) -> the output
+NamedOperator = tuple[str, Callable[..., torch.Tensor]]  # its name, and (a, b, out=) -> the output
 # The types of the operands and of the output.
 TYPES = {
     "bf16": (torch.bfloat16, torch.bfloat16),
@@ -34,7 +34,7 @@ _SAME_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def operand_type(dtype: str, place: torch.device) -> torch.dtype:
-    """AMD's gfx94x cards (MI300) multiply only their own fp8, which has another bias."""
+    """The torch type of the operands. AMD's MI300 multiplies only an fp8 of another bias."""
     on_amd = place.type == "cuda" and torch.version.hip
     if dtype == "fp8" and on_amd and "gfx94" in torch.cuda.get_device_properties(place).gcnArchName:
         return torch.float8_e4m3fnuz
@@ -69,7 +69,7 @@ class TorchMatrix(ArrayMatrix):
         return vector.cpu().numpy()
 
     def digest(self) -> int:
-        """A sum with odd weights, modulo 2^64, so that no flipped bit can vanish."""
+        """A checksum of the bits: a sum with odd weights, so that no flipped bit can vanish."""
         total = 0
         for chunk, rows, _ in self._chunks():
             words = chunk.to(self._place).contiguous().view(_SAME_SIZE[chunk.element_size()])
@@ -79,7 +79,7 @@ class TorchMatrix(ArrayMatrix):
 
 
 class TorchProduct(Product):
-    """Timed by the host's clock, so on an accelerator a short product shows Python's pace."""
+    """A Product that the host's clock times. On an accelerator, a short one reads too slow."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class TorchProduct(Product):
         dtype: str,
         sets: int,
         seed: int,
-        operator: Operator | None = None,
+        operator: NamedOperator | None = None,
     ) -> None:
         (m, n, k), layout, operand = gemm.shape, gemm.layout, operand_type(dtype, place)
         self.place, self.sets, self._groups = place, sets, gemm.groups
@@ -141,7 +141,7 @@ class TorchProduct(Product):
 
 
 class GraphProduct(TorchProduct):
-    """Timed by events around CUDA graphs. The current stream must not be the default one."""
+    """A Product that events time, in CUDA graphs. The current stream must not be the default."""
 
     def __init__(self, clock: StreamClock, *product: Any) -> None:
         super().__init__(*product)
@@ -203,7 +203,7 @@ def _fill(sets: torch.Tensor, generator: torch.Generator) -> None:
     sets[1:] = first
 
 
-def _operator(gemm: Gemm, dtype: str, place: torch.device) -> Operator:
+def _operator(gemm: Gemm, dtype: str, place: torch.device) -> NamedOperator:
     if gemm.groups:
         ends = torch.tensor([*accumulate(gemm.groups)], dtype=torch.int32, device=place)
         return "torch._grouped_mm", lambda a, b, out: torch._grouped_mm(a, b, offs=ends)

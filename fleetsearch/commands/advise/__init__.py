@@ -1,1 +1,1 @@
-"""Size advice. Only `adviser` touches the fleet; the rest is pure."""
+"""The `advise` command: which sizes near a model's own run faster."""

@@ -1,7 +1,7 @@
 """The steps of advice on one device model: time the present sizes, then screen, choose, confirm."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
@@ -10,13 +10,13 @@ from fleetsearch.commands.advise.candidates import MOST_CANDIDATES, Neighbours
 from fleetsearch.commands.advise.effort import Effort, effort, present_samples
 from fleetsearch.commands.advise.launches import Launches
 from fleetsearch.commands.advise.records import Advice, Change, SizeAdvice, TimedProduct
-from fleetsearch.commands.advise.stopwatch import Pair, Replicates, Stopwatch
+from fleetsearch.commands.advise.stopwatch import GemmPair, Replicates, Stopwatch
 from fleetsearch.commands.advise.workload import ModelSizes
 from fleetsearch.records.results import Gemm, Measurement
 from fleetsearch.statistics.intervals import known_median
 
 FINALISTS = 4
-NOISY = 0.1
+NOISY_ERROR = 0.1  # above this relative error, the reader is warned
 TOGETHER = "together"
 _DOING = {
     "screened": "trying near sizes",
@@ -27,7 +27,10 @@ _DOING = {
 
 @dataclass
 class Adviser:
-    """Fills `advice` in as it goes."""
+    """The steps that produce the advice for one device model.
+
+    It fills `advice` in as it goes, so that an interrupted run keeps what it has found.
+    """
 
     advice: Advice
     neighbours: Neighbours
@@ -36,7 +39,7 @@ class Adviser:
     explain: Callable[[Measurement], str]
     _effort: Effort = field(init=False)
     _gemms_at: dict[str, list[Gemm]] = field(default_factory=dict)  # by the sizes, in words
-    _winning: dict[Pair, Replicates] = field(default_factory=dict)  # each winner's last samples
+    _winning: dict[GemmPair, Replicates] = field(default_factory=dict)  # each winner's last samples
 
     def run(self) -> None:
         advice = self.advice
@@ -47,7 +50,7 @@ class Adviser:
         error = self._time_baseline()
         if self._repair():
             error = self._time_baseline()
-        if error > NOISY:
+        if error > NOISY_ERROR:
             advice.notes.append(f"Times are uncertain by {error:.0%}, so gains may be missed.")
         self._effort = effort(self.stopwatch.device.source, len(advice.products), error)
         advice.sizes = [SizeAdvice(name) for name in advice.present]
@@ -65,7 +68,7 @@ class Adviser:
         return self._gemms_at[key]
 
     def _time_baseline(self) -> float:
-        """Return the typical relative error of its times."""
+        """Time the products at the baseline's sizes, and return their median relative error."""
         advice, workload, gemms = self.advice, self.neighbours.workload, self._gemms({})
         samples = present_samples(self.stopwatch.device.source, len(gemms))
         timed = self.stopwatch.alone(gemms, samples, "timing the present sizes")
@@ -94,23 +97,19 @@ class Adviser:
         return known_median([each.error for each in timed.values()]) or 0.0
 
     def _repair(self) -> bool:
-        """If some products do not run, move the baseline to the best sizes at which most do."""
+        """Move the baseline to the sizes at which most products run. Return whether it moved."""
         advice, before = self.advice, self._gemms({})
         broken = [i for i, each in enumerate(advice.products) if not each.seconds]
         if not broken:
             return False
         changes = self.neighbours.repairs(advice.baseline)
-        options = [(change, self._gemms(change)) for change in changes]
-        options = [(c, after) for c, after in options if any(after[i] != before[i] for i in broken)]
+        changes = [c for c in changes if any(self._gemms(c)[i] != before[i] for i in broken)]
         # Only what might mend is timed for all; the other products are checked for the few that do.
-        runs = {*before} - {before[i] for i in broken}
-        doing = "looking for sizes that run"
-        runs |= {*self.stopwatch.alone([a[i] for _, a in options for i in broken], 1, doing)}
-        options = [(c, after) for c, after in options if any(after[i] in runs for i in broken)]
-        runs |= {
-            *self.stopwatch.alone([g for _, a in options for g in a if g not in runs], 1, doing)
-        }
-        failures = [(sum(1 for gemm in after if gemm not in runs), c) for c, after in options]
+        runs = set(before) - {before[i] for i in broken}
+        runs |= self._that_run(self._gemms(change)[i] for change in changes for i in broken)
+        changes = [c for c in changes if any(self._gemms(c)[i] in runs for i in broken)]
+        runs |= self._that_run(gemm for c in changes for gemm in self._gemms(c) if gemm not in runs)
+        failures = [(sum(gemm not in runs for gemm in self._gemms(c)), c) for c in changes]
         fewest = min((count for count, _ in failures), default=len(broken))
         if fewest >= len(broken):
             return False
@@ -122,21 +121,24 @@ class Adviser:
         advice.baseline |= repair
         return True
 
+    def _that_run(self, gemms: Iterable[Gemm]) -> set[Gemm]:
+        return set(self.stopwatch.alone(gemms, 1, "looking for sizes that run"))
+
     # ---- What a change alters ----
 
-    def _moved(self, change: ModelSizes) -> list[tuple[TimedProduct, Pair]]:
+    def _altered(self, change: ModelSizes) -> list[tuple[TimedProduct, GemmPair]]:
         """The products that have a time and that the change alters, before and after it."""
         rows = zip(self.advice.products, self._gemms({}), self._gemms(change), strict=True)
         return [(each, (old, new)) for each, old, new in rows if each.seconds and old != new]
 
     def _possible(self, change: ModelSizes) -> bool:
-        shapes = {after.shape for _, (_, after) in self._moved(change)}
+        shapes = {after.shape for _, (_, after) in self._altered(change)}
         return bool(shapes) and self.neighbours.can_time(shapes)
 
     def _interact(self, change: ModelSizes) -> bool:
         """Whether two of its sizes are sides of one product."""
-        moved = [{id(each) for each, _ in self._moved({k: v})} for k, v in change.items()]
-        return any(one & other for one, other in combinations(moved, 2))
+        altered = [{id(each) for each, _ in self._altered({k: v})} for k, v in change.items()]
+        return any(one & other for one, other in combinations(altered, 2))
 
     # ---- Verdicts ----
 
@@ -144,7 +146,7 @@ class Adviser:
         advice, name = self.advice, size.name
         if fixed := self.neighbours.workload.rule(name).fixed:
             size.why = fixed
-        elif not self._moved({name: 2 * advice.baseline[name]}):
+        elif not self._altered({name: 2 * advice.baseline[name]}):
             size.why = "its products have no time"
         elif changes := self._candidates(name):
             self._decide(size, changes, None)
@@ -157,7 +159,11 @@ class Adviser:
         return list(filter(self._possible, ({name: size} for size in others)))[:MOST_CANDIDATES]
 
     def _advise_on_several(self) -> None:
-        """Gains in different products add up. Sizes that meet in a product are timed together."""
+        """Advise on changing several sizes at once.
+
+        Gains in different products add up. Sizes that are sides of one product may not, so they are
+        timed together.
+        """
         advice, several = self.advice, SizeAdvice(TOGETHER)
         winners = self._separate_winners()
         standing = winners[0] if winners else None
@@ -181,7 +187,7 @@ class Adviser:
                 advice.sizes.append(contest)
 
     def _winners(self) -> list[Change]:
-        """Of single sizes, the greatest gain first."""
+        """The winning changes of single sizes, the greatest gain first."""
         won = [s for s in self.advice.sizes if s.verdict == "change" and s.name != TOGETHER]
         return sorted((s.best for s in won if s.best), key=lambda change: -change.gain)
 
@@ -198,7 +204,10 @@ class Adviser:
         advice.sizes.sort(key=lambda s: -s.best.gain if s.best and s.verdict == "change" else 0)
 
     def _decide(self, size: SizeAdvice, changes: list[ModelSizes], rival: Change | None) -> None:
-        """The best of the changes must gain, and gain more than the rival."""
+        """Screen the changes, compare the finalists, confirm the best, and give the verdict.
+
+        To be recommended, the best change must gain, and gain more than `rival` does.
+        """
         effort, prefer = self._effort, self.neighbours.preference
         exact = not effort.confirm
 
@@ -228,17 +237,17 @@ class Adviser:
             size.verdict, size.why = "keep it", f"none of {len(screened)} near sizes was faster"
 
     def _bar(self, change: Change, rival: Change | None) -> tuple[float, float]:
-        """The gain that is had without it, and the share of the time where it can add more."""
+        """What a change must beat: the rival's gain, and the share of time that only it affects."""
         if not rival:
             return 0.0, change.affected
         further = {k: v for k, v in change.sizes.items() if rival.sizes.get(k) != v}
-        further_s = sum(each.step_s for each, _ in self._moved(further))
+        further_s = sum(each.step_s for each, _ in self._altered(further))
         return rival.gain, further_s / (self.advice.step_s or 1) or change.affected
 
     def _leaner(
         self, size: SizeAdvice, found: list[Change], rival: Change | None
     ) -> list[ModelSizes]:
-        """The leader without each of its sizes in turn, in case one of them adds nothing."""
+        """The leading change without each of its sizes in turn, in case one adds nothing."""
         if not found:
             return []
         sizes = ranking.choose(found, self.neighbours.preference).sizes
@@ -252,7 +261,7 @@ class Adviser:
     def _stage(
         self, size: SizeAdvice, changes: Sequence[ModelSizes], count: int, stage: str
     ) -> list[Change]:
-        pairs = [pair for change in changes for _, pair in self._moved(change)]
+        pairs = [pair for change in changes for _, pair in self._altered(change)]
         samples = self.stopwatch.paired(pairs, count, f"{size.name}: {_DOING[stage]}")
         if stage == "confirmed" or not self._effort.confirm:
             self._winning |= samples
@@ -261,17 +270,17 @@ class Adviser:
             if result := self._assess(change, samples, stage):
                 results.append(result)
             else:
-                gemms = (gemm for _, pair in self._moved(change) for gemm in reversed(pair))
+                gemms = (gemm for _, pair in self._altered(change) for gemm in reversed(pair))
                 size.untimed[_words(change)] = next(failed[g] for g in gemms if g in failed)
         size.tried = [each for each in size.tried if each.sizes not in changes] + results
         size.tried.sort(key=lambda each: -each.gain)
         return results
 
     def _assess(
-        self, change: ModelSizes, samples: Mapping[Pair, Replicates], stage: str
+        self, change: ModelSizes, samples: Mapping[GemmPair, Replicates], stage: str
     ) -> Change | None:
         advice = self.advice
-        timed = [ranking.Pairs(each, samples[pair]) for each, pair in self._moved(change)]
+        timed = [ranking.PairedSamples(each, samples[pair]) for each, pair in self._altered(change)]
         now = self.neighbours.workload.parameters(advice.baseline | change)
         added = now - advice.parameters if now and advice.parameters else None
         return ranking.assess(change, timed, advice.products, added, self.explain, stage)

@@ -6,16 +6,20 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fleetsearch.commands.advise.workload import ModelSizes, Rule, Workload
+from fleetsearch.commands.advise.workload import ModelSizes, SizeRule, Workload
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.shape import MAX_SIDE, Shape
 
 MAX_TOLERANCE = 0.5
 ALIGNMENTS = (8, 16, 32, 64, 128, 256, 512, 1024)
+JOINT_ALIGNMENTS = ALIGNMENTS[:-2]  # tried for several sizes at once
+HIDDEN_ALIGNMENT = 128  # a new hidden size keeps the present one's alignment, up to this
 TILE_SIDES = (256, 128, 64)  # among their multiples, some fill the last wave better than others
-MOST = 20  # for one product; a model's size has up to six, and a library tunes each new shape
+MOST_NEIGHBOURS = (
+    20  # for one product; a model's size has up to six, and a library tunes each new shape
+)
 # Every layer has the hidden size, and the logits are so wide that their last wave hardly counts.
-MOST_OF = {"hidden": 4, "vocab": 4, "mlp": 12, "expert_mlp": 12, "shared_mlp": 12}
+MOST_NEIGHBOURS_OF = {"hidden": 4, "vocab": 4, "mlp": 12, "expert_mlp": 12, "shared_mlp": 12}
 WELL_ALIGNED = 64  # of a shard: it suits every type's loads, and the narrowest of the usual tiles
 MOST_CANDIDATES = 100  # for one size, which only a table can offer
 
@@ -34,7 +38,7 @@ def parse_tolerance(tolerance: str | float) -> float:
 
 @dataclass(frozen=True)
 class Neighbours:
-    """Valid sizes within `tolerance` of the workload's own."""
+    """The valid sizes that lie within `tolerance` of the workload's own."""
 
     workload: Workload
     tolerance: float
@@ -70,23 +74,26 @@ class Neighbours:
         return self._nearest_first(name, found)
 
     def of(self, name: str) -> list[int]:
+        """The candidates for one size, nearest first."""
         present, rule = self.workload.sizes[name], self.workload.rule(name)
         # A short list keeps the nearest, and then the well aligned.
         rounded = self.rounded(name)
         well = [size for size in rounded if size // rule.shards % WELL_ALIGNED == 0]
-        found = rounded[:1] + (well if name in MOST_OF else rounded)
+        found = rounded[:1] + (well if name in MOST_NEIGHBOURS_OF else rounded)
         for step in (_step(rule, side) for side in TILE_SIDES):
-            around = range(present // step - MOST, present // step + MOST + 1)
+            around = range(present // step - MOST_NEIGHBOURS, present // step + MOST_NEIGHBOURS + 1)
             found += self._nearest_first(name, (each * step for each in around))
         found += rounded
         if name == "hidden":  # each costs as much to time as the whole model
-            found = [size for size in found if size % math.gcd(present, 128) == 0]
-        return self._nearest_first(name, list(dict.fromkeys(found))[: MOST_OF.get(name, MOST)])
+            found = [size for size in found if size % math.gcd(present, HIDDEN_ALIGNMENT) == 0]
+        return self._nearest_first(
+            name, list(dict.fromkeys(found))[: MOST_NEIGHBOURS_OF.get(name, MOST_NEIGHBOURS)]
+        )
 
     def together(self, sizes: ModelSizes) -> list[ModelSizes]:
         """Changes of several sizes at once, for products that gain only when all are aligned."""
         changes: list[ModelSizes] = []
-        for alignment in ALIGNMENTS[:-2]:
+        for alignment in JOINT_ALIGNMENTS:
             change = {}
             for name, size in sizes.items():
                 step = alignment * self.workload.rule(name).shards
@@ -97,7 +104,7 @@ class Neighbours:
         return changes
 
     def preference(self, change: ModelSizes) -> tuple[float, ...]:
-        """Among ties: the fewest sizes, then the best aligned, then the nearest."""
+        """The sort key for tied changes: the fewest sizes, the best aligned, then the nearest."""
         shards = [size // self.workload.rule(name).shards for name, size in change.items()]
         distance = sum(abs(size / self.workload.sizes[name] - 1) for name, size in change.items())
         aligned = math.prod(math.gcd(shard, WELL_ALIGNED) for shard in shards)
@@ -123,7 +130,7 @@ class TableNeighbours(Neighbours):
         return shapes <= self.shapes
 
     def repairs(self, sizes: ModelSizes) -> list[ModelSizes]:
-        """Padding only: it does no harm, while a missing row is no reason to change a size."""
+        """The changes that pad a size. A missing row is no reason for any other change."""
         padded = [name for name in sizes if self.workload.rule(name).grows_only]
         return [{name: size} for name in padded for size in self.of(name)]
 
@@ -135,5 +142,5 @@ class TableNeighbours(Neighbours):
         return self._nearest_first(name, found)
 
 
-def _step(rule: Rule, alignment: int) -> int:
+def _step(rule: SizeRule, alignment: int) -> int:
     return math.lcm(rule.step, alignment * rule.shards)

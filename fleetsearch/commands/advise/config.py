@@ -1,4 +1,4 @@
-"""From a Hugging Face config, or the options that stand for one, to an Architecture."""
+"""Turning a Hugging Face config, or the options that stand for one, into an Architecture."""
 
 import re
 from collections import Counter
@@ -27,6 +27,8 @@ _MORE_TOKENS = ("num_nextn_predict_layers", "num_mtp_modules", "mtp_num_hidden_l
 
 @dataclass(frozen=True)
 class Architecture:
+    """A model as `advise` sees it: its blocks, and the sizes that may change."""
+
     fields: Fields  # with `sizes` given
     blocks: dict[Block, int]  # how many of each
     sizes: dict[str, int]  # the hidden size, the vocabulary and the widths that it has
@@ -40,7 +42,10 @@ class Architecture:
 def architecture(
     config: Any, options: Mapping[str, int], gated: bool | None = None, fused: bool = False
 ) -> Architecture:
-    """`options` has some of OPTIONS. They override the config, which is None if there is none."""
+    """The architecture that a config and the options describe.
+
+    `options` has some of OPTIONS, and they override the config. `config` is None if there is none.
+    """
     options = {name: whole_number(f"--{name.replace('_', '-')}", v) for name, v in options.items()}
     notes: list[str] = []
     if config is None and ("hidden" not in options or not {"mlp", "vocab", "heads"} & {*options}):
@@ -98,7 +103,7 @@ def _text_model(config: Any, notes: list[str]) -> dict[str, Any]:
 
 
 def _saved_by_version_5(config: Mapping[str, Any]) -> bool:
-    """From then on, the outer model of transformers decides whether its head is tied."""
+    """Whether transformers 5 or later saved it. There the outer model says if its head is tied."""
     return bool(re.match(r"[5-9]\.", str(config.get("transformers_version"))))
 
 
@@ -134,52 +139,58 @@ def _guessed(values: Mapping[str, Any]) -> Family:
     return Family(gated=bool(re.search("silu|swish|glu", str(activation).lower())))
 
 
-def _further_blocks(f: Fields) -> Counter[Block]:
-    in_each, once = list(f.family.in_each_layer), [*f.family.once, "logits"]
-    if f.optional("hidden_size_per_layer_input"):
+def _further_blocks(fields: Fields) -> Counter[Block]:
+    in_each, once = list(fields.family.in_each_layer), [*fields.family.once, "logits"]
+    if fields.optional("hidden_size_per_layer_input"):
         in_each.append("layer_input")
         once.insert(0, "layer_inputs")
-    if f.optional("hc_mult") > 1 and "hyper_connections" not in in_each:
+    if fields.optional("hc_mult") > 1 and "hyper_connections" not in in_each:
         once.append("the hyper-connections")
-    once += [words for name, words in _UNCOUNTED.items() if f.values.get(name)]
-    each = Counter(dict.fromkeys(map(Block, in_each), f.required("layers")))
+    once += [words for name, words in _UNCOUNTED.items() if fields.values.get(name)]
+    each = Counter(dict.fromkeys(map(Block, in_each), fields.required("layers")))
     return each + Counter(map(Block, once))
 
 
-def _sizes(f: Fields, found: Counter[Block]) -> dict[str, int]:
+def _sizes(fields: Fields, found: Counter[Block]) -> dict[str, int]:
     kinds = {block.kind for block in found}
-    sizes = {"hidden": f.required("hidden")}
+    sizes = {"hidden": fields.required("hidden")}
     if "mlp" in kinds:
-        sizes["mlp"] = f.given.get("mlp") or _usual_own_width(found) or _dense_width(f)
+        sizes["mlp"] = fields.given.get("mlp") or _usual_own_width(found) or _dense_width(fields)
     if "experts" in kinds:
         # --mlp means the experts' width where there is no dense layer.
-        asked = None if "mlp" in kinds else f.given.get("mlp")
-        own = Fields(f.values, f.family) if f.has("dense_mlp") else f
-        sizes["expert_mlp"] = asked or f.optional("expert_mlp", 1) or own.required("mlp")
-        if shared := f.optional("shared_mlp"):
+        asked = None if "mlp" in kinds else fields.given.get("mlp")
+        own = Fields(fields.values, fields.family) if fields.has("dense_mlp") else fields
+        sizes["expert_mlp"] = asked or fields.optional("expert_mlp", 1) or own.required("mlp")
+        if shared := fields.optional("shared_mlp"):
             sizes["shared_mlp"] = shared
     if "logits" in kinds:
-        sizes["vocab"] = f.required("vocab")
+        sizes["vocab"] = fields.required("vocab")
     return sizes
 
 
-def _dense_width(f: Fields) -> int:
-    if f.flag("block_auto_adjust_ff_dim"):  # LFM2 gives the width that an ungated MLP would have
-        width = 2 * (f.optional("block_ff_dim") or f.required("mlp")) // 3
-        if f.values.get("block_ffn_dim_multiplier", 1) != 1:
+def _dense_width(fields: Fields) -> int:
+    if fields.flag(
+        "block_auto_adjust_ff_dim"
+    ):  # LFM2 gives the width that an ungated MLP would have
+        width = 2 * (fields.optional("block_ff_dim") or fields.required("mlp")) // 3
+        if fields.values.get("block_ffn_dim_multiplier", 1) != 1:
             raise InputError("the config's block_ffn_dim_multiplier is not 1: give --mlp")
-        return width + -width % f.required("block_multiple_of")
-    if f.family.mlp_counts_gate:
-        return -(-f.required("mlp") // 2)
-    if f.has("shared_mlp") and f.has("experts") and not f.optional("experts"):
-        return f.required("shared_mlp")  # a Granite with no experts keeps only the shared MLP
-    factor = f.optional("expansion_ratio") or f.family.mlp_factor
-    width = f.optional("dense_mlp", 1) or f.optional("mlp", 1) or factor * f.required("hidden")
-    return width or f.required("mlp")
+        return width + -width % fields.required("block_multiple_of")
+    if fields.family.mlp_counts_gate:
+        return -(-fields.required("mlp") // 2)
+    if fields.has("shared_mlp") and fields.has("experts") and not fields.optional("experts"):
+        return fields.required("shared_mlp")  # a Granite with no experts keeps only the shared MLP
+    factor = fields.optional("expansion_ratio") or fields.family.mlp_factor
+    width = (
+        fields.optional("dense_mlp", 1)
+        or fields.optional("mlp", 1)
+        or factor * fields.required("hidden")
+    )
+    return width or fields.required("mlp")
 
 
 def _usual_own_width(found: Counter[Block]) -> int:
-    """Where the layers each give a width, the commonest. Otherwise 0."""
+    """The commonest MLP width if every layer gives its own, and otherwise 0."""
     widths: Counter[int] = Counter()
     for block, count in found.items():
         if block.kind == "mlp":

@@ -21,7 +21,7 @@ _FILE_LIKE = re.compile(
 
 
 def read_config(source: str | Path, tell: Callable[[str], None] = lambda text: None) -> Any:
-    """A file, the config.json in a model's folder, or that of OWNER/NAME on the Hub."""
+    """Parse a config file, a model folder's config.json, or that of OWNER/NAME on the Hub."""
     if isinstance(source, str) and _names_a_hub_model(source):
         path = _download(source.removeprefix(HUB_PREFIX), tell)
     else:
@@ -37,7 +37,7 @@ def read_config(source: str | Path, tell: Callable[[str], None] = lambda text: N
 
 
 def _names_a_hub_model(source: str) -> bool:
-    """What may be a mistyped path stays on this machine."""
+    """Whether to ask the Hub. Text that may be a mistyped path is never sent there."""
     if source.startswith(HUB_PREFIX):
         return True
     first_folder = source.partition("/")[0]

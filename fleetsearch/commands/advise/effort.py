@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from fleetsearch.records.time_sources import PROGRAM, TABLE, TimeSource
 
-STEADY = 0.02  # the relative error of three samples whose standard deviation is 0.8%
+STEADY_ERROR = 0.02  # the relative error of three samples whose standard deviation is 0.8%
 
 
 @dataclass(frozen=True)
 class Effort:
-    """The even counts let the two orders cancel."""
+    """The samples that each stage takes of a pair. An even count cancels the effect of order."""
 
     screen: int
     playoff: int
@@ -37,4 +37,4 @@ def effort(source: TimeSource, products: int, error: float) -> Effort:
 
     One product alone says too little of the noise to allow a brief effort.
     """
-    return _FIXED.get(source, BRIEF if products > 1 and error <= STEADY else THOROUGH)
+    return _FIXED.get(source, BRIEF if products > 1 and error <= STEADY_ERROR else THOROUGH)

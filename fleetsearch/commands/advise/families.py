@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Family:
-    """The defaults are Llama's. Kinds of block are named as in blocks.py."""
+    """What one `model_type` implies. The defaults are Llama's, and blocks.py names the blocks."""
 
     gated: bool = True
     fused_qkv: bool = False
@@ -39,7 +39,7 @@ class Family:
 
 
 def _only(kind: str, **traits: Any) -> Family:
-    """All its layers are of one kind, unless the config says which have attention."""
+    """A family whose layers are all of one kind, unless the config says which have attention."""
     return Family(
         layer_types={"linear_attention": (kind,)}, all_layers="linear_attention", **traits
     )

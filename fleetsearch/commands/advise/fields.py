@@ -57,7 +57,7 @@ def whole_number(name: str, value: object, least: int = 1) -> int:
 
 
 def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
-    """With the fields of each nested object as OUTER.INNER too."""
+    """The values, and also the fields of each nested object under the name OUTER.INNER."""
     nested = {name: value for name, value in values.items() if isinstance(value, Mapping)}
     inner = {f"{name}.{k}": v for name, value in nested.items() for k, v in value.items()}
     return {**values, **inner}
@@ -65,6 +65,8 @@ def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Fields:
+    """A config's values, read under the names of SPELLINGS and with its family's defaults."""
+
     values: Mapping[str, Any]
     family: Family
     given: Mapping[str, int] = field(default_factory=dict)  # these override the values
@@ -116,7 +118,7 @@ class Fields:
         return self.values.get(spelling) not in (None, "auto")
 
     def _single(self, spelling: str) -> object:
-        """Some configs repeat one value for every layer."""
+        """A field's value. Some configs give a list that repeats one value for every layer."""
         value = self.values[spelling]
         repeated = self.is_list(spelling) and value and all(each == value[0] for each in value)
         return value[0] if repeated else value

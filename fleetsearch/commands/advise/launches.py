@@ -17,6 +17,8 @@ GROUPING_BACKENDS = ("torch", OWN_BACKEND)
 
 
 class TimedLaunch(NamedTuple):
+    """The product that is timed for one Use."""
+
     gemm: Gemm
     repeats: int  # that make up one use
     timed_as: TimedAs
@@ -31,12 +33,18 @@ class GroupingBackend(NamedTuple):
 
 @dataclass(frozen=True)
 class Launches:
+    """The kinds of launch that a device model can time."""
+
     can: Abilities
     grouping: GroupingBackend
     layout: Layout | None = None  # the only one in which the backend can be asked
 
     def of(self, use: Use) -> TimedLaunch:
-        """Scouting, so that every size meets the same few kernels, as in a library."""
+        """The launch that comes nearest to how the model runs this use.
+
+        It keeps to the stock kernels, so that all sizes meet the same few, as they would in a
+        library.
+        """
         layout, (backend, its_abilities) = self.layout or use.layout, self.grouping
         one = Gemm(use.shape, layout, stock_only=True)
         if use.count == 1:

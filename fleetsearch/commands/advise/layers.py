@@ -11,6 +11,7 @@ from fleetsearch.records.errors import InputError
 FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
 INDEXED, NOTHING = "indexed_attention", "nothing"
 SPARSE, HEAVY = "compressed_sparse_attention", "heavily_compressed_attention"
+LLAMA_MLP_STEP = 256  # Llama rounds the width of an MLP up to a multiple of this
 _SYNONYMS = {
     **dict.fromkeys(("attention", "chunked_attention", "global", "*"), FULL),
     **dict.fromkeys(("mamba", "M"), LINEAR),
@@ -35,55 +36,57 @@ _PER_LAYER = (
 
 
 class Block(NamedTuple):
+    """One part of a layer, such as its attention or its MLP."""
+
     kind: str  # one of blocks.KINDS, or else the words for what is left out
     own: tuple[tuple[str, int], ...] = ()  # the sizes in which it differs from the config's
     label: str = ""  # what its layers are called, if it does differ
 
 
-def blocks(f: Fields) -> Counter[Block]:
-    """How many of each the layers have in all."""
-    count = f.required("layers")
-    types = _layer_types(f, count)
-    for number in f.numbers("cross_attention_layers"):
+def blocks(fields: Fields) -> Counter[Block]:
+    """The blocks of all the layers, with the number of each."""
+    count = fields.required("layers")
+    types = _layer_types(fields, count)
+    for number in fields.numbers("cross_attention_layers"):
         if number < count:
             types[number] = "cross-attention"
-    if f.family.one_block_a_layer or {"mlp", "moe"} & {*types}:
+    if fields.family.one_block_a_layer or {"mlp", "moe"} & {*types}:
         feeds = [each if each in ("mlp", "moe") else NOTHING for each in types]
         types = [NOTHING if each in ("mlp", "moe") else each for each in types]
     else:
-        feeds = _feed_forward_types(f, count)
-    layers = zip(types, feeds, _own_sizes(f, types), _indexed(f, types), strict=True)
+        feeds = _feed_forward_types(fields, count)
+    layers = zip(types, feeds, _own_sizes(fields, types), _indexed(fields, types), strict=True)
     found: Counter[Block] = Counter()
     for layer_type, feed, own, indexed in layers:
         own_attention = tuple((k, v) for k, v in own.items() if not k.startswith("mlp"))
         own_mlp = tuple((k, v) for k, v in own.items() if k.startswith("mlp"))
-        for kind in _mixers(f, layer_type):
+        for kind in _mixers(fields, layer_type):
             if kind in ("attention", "latent_attention") and own_attention:
                 found[Block(kind, own_attention, layer_type.removesuffix("_attention"))] += 1
             else:
                 found[Block(kind)] += 1
         if indexed:
             found[Block("indexer")] += 1
-        if feed == "mlp" or (feed == "moe" and f.family.mlp_beside_experts):
+        if feed == "mlp" or (feed == "moe" and fields.family.mlp_beside_experts):
             found[Block("mlp", own_mlp)] += 1
         if feed not in ("mlp", NOTHING):
             found[Block("experts" if feed == "moe" else _unknown(feed))] += 1
     return found
 
 
-def listed_layers(f: Fields) -> int:
+def listed_layers(fields: Fields) -> int:
     """How many layers the config lists, for one that gives no count."""
-    return len(_named_types(f))
+    return len(_named_types(fields))
 
 
 def _unknown(layer_type: str) -> str:
     return f"the {layer_type[:40]} layers"
 
 
-def _mixers(f: Fields, layer_type: str) -> Sequence[str]:
-    """The blocks in which a layer's tokens meet."""
-    family = f.family
-    attention = "latent_attention" if f.has("kv_lora_rank") else family.attention
+def _mixers(fields: Fields, layer_type: str) -> Sequence[str]:
+    """The blocks of a layer that mix its tokens, such as attention."""
+    family = fields.family
+    attention = "latent_attention" if fields.has("kv_lora_rank") else family.attention
     known = {
         **dict.fromkeys((FULL, SLIDING, INDEXED), (attention,)),
         LINEAR: (family.linear_attention or _unknown(LINEAR),),
@@ -92,164 +95,175 @@ def _mixers(f: Fields, layer_type: str) -> Sequence[str]:
     return {**known, **family.layer_types}.get(layer_type, (_unknown(layer_type),))
 
 
-def _named_types(f: Fields) -> list[str]:
+def _named_types(fields: Fields) -> list[str]:
     for name in "layer_types", "layers_block_type", "hybrid_override_pattern":
-        pattern = f.values.get(name) if name == "hybrid_override_pattern" else None
-        if names := pattern if isinstance(pattern, str) else f.listed(name):
+        pattern = fields.values.get(name) if name == "hybrid_override_pattern" else None
+        if names := pattern if isinstance(pattern, str) else fields.listed(name):
             return [_SYNONYMS.get(str(each), str(each)) for each in names]
     return []
 
 
-def _layer_types(f: Fields, count: int) -> list[str]:
-    if types := _named_types(f):
-        return _repeated(f, types, count)
+def _layer_types(fields: Fields, count: int) -> list[str]:
+    if types := _named_types(fields):
+        return _repeated(fields, types, count)
     for name, meanings in _CODES.items():
-        if codes := f.numbers(name):
-            return _repeated(f, [meanings.get(each, f"{name}={each}") for each in codes], count)
-    if pattern := f.listed("block_types"):
+        if codes := fields.numbers(name):
+            return _repeated(
+                fields, [meanings.get(each, f"{name}={each}") for each in codes], count
+            )
+    if pattern := fields.listed("block_types"):
         return [_SYNONYMS.get(t := str(pattern[i % len(pattern)]), t) for i in range(count)]
-    if f.listed("block_configs"):
-        return [_searched_type(each) for each in _searched_blocks(f, count)]
-    if (full := _full_attention_layers(f, count)) is not None:
-        return [FULL if i in full else f.family.other_layers for i in range(count)]
-    signs = [name for name, value in f.values.items() if value and _HYBRID.fullmatch(str(name))]
-    if f.optional("layer_group_size") > 1:
+    if fields.listed("block_configs"):
+        return [_searched_type(each) for each in _searched_blocks(fields, count)]
+    if (full := _full_attention_layers(fields, count)) is not None:
+        return [FULL if i in full else fields.family.other_layers for i in range(count)]
+    signs = [
+        name for name, value in fields.values.items() if value and _HYBRID.fullmatch(str(name))
+    ]
+    if fields.optional("layer_group_size") > 1:
         signs.append("layer_group_size")
-    if signs and not f.family.layer_types:
+    if signs and not fields.family.layer_types:
         return [f"attention and {signs[0]}"] * count
-    return [f.family.all_layers] * count
+    return [fields.family.all_layers] * count
 
 
-def _full_attention_layers(f: Fields, count: int) -> set[int] | None:
-    if f.has("linear_attn_config.full_attn_layers"):
-        return {number - 1 for number in f.numbers("linear_attn_config.full_attn_layers")}
+def _full_attention_layers(fields: Fields, count: int) -> set[int] | None:
+    if fields.has("linear_attn_config.full_attn_layers"):
+        return {number - 1 for number in fields.numbers("linear_attn_config.full_attn_layers")}
     for name in "attn_layer_indices", "full_attn_idxs":
-        if f.has(name):
-            return set(f.numbers(name))
-    if period := f.optional("attn_layer_period"):
-        return set(range(f.optional("attn_layer_offset"), count, period))
-    if period := f.optional("full_attention_interval"):
+        if fields.has(name):
+            return set(fields.numbers(name))
+    if period := fields.optional("attn_layer_period"):
+        return set(range(fields.optional("attn_layer_offset"), count, period))
+    if period := fields.optional("full_attention_interval"):
         return set(range(period - 1, count, period))
     return None
 
 
-def _repeated(f: Fields, pattern: Sequence[Any], count: int) -> list[Any]:
-    """A longer list goes on to the layers that predict further tokens."""
-    if len(pattern) < count and len(pattern) < Fields(f.values, f.family).optional("layers"):
+def _repeated(fields: Fields, pattern: Sequence[Any], count: int) -> list[Any]:
+    """A per-layer list, repeated or cut to `count` entries.
+
+    A list may be longer than the model, since it goes on to the layers that predict further tokens.
+    """
+    if len(pattern) < count and len(pattern) < Fields(fields.values, fields.family).optional(
+        "layers"
+    ):
         raise InputError(f"the config has more layers than the {len(pattern)} that it lists")
     return [pattern[i % len(pattern)] for i in range(count)]
 
 
-def _indexed(f: Fields, types: list[str]) -> list[bool]:
+def _indexed(fields: Fields, types: list[str]) -> list[bool]:
     """Which layers have an indexer of their own."""
-    if not f.has("index_heads") or f.family.attention != "attention":
+    if not fields.has("index_heads") or fields.family.attention != "attention":
         return [False] * len(types)
-    if not f.has("kv_lora_rank"):
+    if not fields.has("kv_lora_rank"):
         return [each == INDEXED for each in types]
-    pattern = f.values.get("index_topk_pattern")
-    if kinds := f.listed("indexer_types") or (isinstance(pattern, str | list) and pattern):
-        return [each in ("full", "F") for each in _repeated(f, kinds, len(types))]
-    every = f.optional("index_topk_freq") or 1
-    first = f.optional("index_skip_topk_offset") if f.has("index_skip_topk_offset") else 2
+    pattern = fields.values.get("index_topk_pattern")
+    if kinds := fields.listed("indexer_types") or (isinstance(pattern, str | list) and pattern):
+        return [each in ("full", "F") for each in _repeated(fields, kinds, len(types))]
+    every = fields.optional("index_topk_freq") or 1
+    first = fields.optional("index_skip_topk_offset") if fields.has("index_skip_topk_offset") else 2
     return [t != LINEAR and max(i - first + 1, 0) % every == 0 for i, t in enumerate(types)]
 
 
-def _feed_forward_types(f: Fields, count: int) -> list[str]:
-    if not f.family.has_mlp:
+def _feed_forward_types(fields: Fields, count: int) -> list[str]:
+    if not fields.family.has_mlp:
         return [NOTHING] * count
-    if f.listed("block_configs"):
-        return [NOTHING if b.flag("ffn.no_op") else "mlp" for b in _searched_blocks(f, count)]
-    switched_off = f.family.mlp_beside_experts and not f.flag("enable_moe_block")
-    if switched_off or f.optional("experts") <= 1:
-        signs = [str(n) for n, v in f.values.items() if v and re.search("moe|expert", str(n))]
+    if fields.listed("block_configs"):
+        return [NOTHING if b.flag("ffn.no_op") else "mlp" for b in _searched_blocks(fields, count)]
+    switched_off = fields.family.mlp_beside_experts and not fields.flag("enable_moe_block")
+    if switched_off or fields.optional("experts") <= 1:
+        signs = [str(n) for n, v in fields.values.items() if v and re.search("moe|expert", str(n))]
         signs = [name for name in signs if "." not in name]
-        if signs and not switched_off and not f.has("experts"):
+        if signs and not switched_off and not fields.has("experts"):
             raise InputError(f"the config has {signs[0][:60]}, but no num_experts")
         return ["mlp"] * count
-    listed = [_SYNONYMS.get(str(each), str(each)) for each in f.listed("mlp_layer_types")]
-    if not listed and f.is_list("moe_layer_freq"):
-        listed = ["moe" if each else "mlp" for each in f.numbers("moe_layer_freq")]
+    listed = [_SYNONYMS.get(str(each), str(each)) for each in fields.listed("mlp_layer_types")]
+    if not listed and fields.is_list("moe_layer_freq"):
+        listed = ["moe" if each else "mlp" for each in fields.numbers("moe_layer_freq")]
     if listed:  # layers that --layers adds are like the last
         return [listed[min(i, len(listed) - 1)] for i in range(count)]
-    sparse = _expert_layers(f, count)
+    sparse = _expert_layers(fields, count)
     return ["moe" if i in sparse else "mlp" for i in range(count)]
 
 
-def _expert_layers(f: Fields, count: int) -> set[int]:
-    if f.has("moe_layers"):
-        return set(f.numbers("moe_layers"))
-    if f.has("moe_layers_enum"):
-        return set(map(int, re.findall("[0-9]{1,9}", str(f.values["moe_layers_enum"]))))
-    if period := f.optional("expert_layer_period"):
-        return set(range(f.optional("expert_layer_offset"), count, period))
+def _expert_layers(fields: Fields, count: int) -> set[int]:
+    if fields.has("moe_layers"):
+        return set(fields.numbers("moe_layers"))
+    if fields.has("moe_layers_enum"):
+        return set(map(int, re.findall("[0-9]{1,9}", str(fields.values["moe_layers_enum"]))))
+    if period := fields.optional("expert_layer_period"):
+        return set(range(fields.optional("expert_layer_offset"), count, period))
     # Qwen, Llama 4 and ERNIE count their step from one, and DeepSeek its frequency from zero.
     steps = "decoder_sparse_step", "interleave_moe_layer_step", "moe_layer_interval"
-    step, every = max(1, *map(f.optional, steps)), f.optional("moe_layer_freq", 1) or 1
-    to_the_end = f.values.get("moe_layer_end_index") in (None, -1)
-    last = count if to_the_end else f.optional("moe_layer_end_index")
-    layers = range(f.optional("dense_layers"), min(count, last + 1))
+    step, every = max(1, *map(fields.optional, steps)), fields.optional("moe_layer_freq", 1) or 1
+    to_the_end = fields.values.get("moe_layer_end_index") in (None, -1)
+    last = count if to_the_end else fields.optional("moe_layer_end_index")
+    layers = range(fields.optional("dense_layers"), min(count, last + 1))
     chosen = {i for i in layers if (i + 1) % step == 0 and i % every == 0}
-    return chosen - set(f.numbers("mlp_only_layers"))
+    return chosen - set(fields.numbers("mlp_only_layers"))
 
 
-def _own_sizes(f: Fields, types: list[str]) -> Iterator[dict[str, int]]:
+def _own_sizes(fields: Fields, types: list[str]) -> Iterator[dict[str, int]]:
     """For each layer, the sizes that are not the config's own."""
     count = len(types)
-    by_type = {SLIDING: _renamed(f, "swa_") | _renamed(f, "attention_other_setting.")}
-    if heads := f.optional("num_sliding_attention_heads"):
+    by_type = {SLIDING: _renamed(fields, "swa_") | _renamed(fields, "attention_other_setting.")}
+    if heads := fields.optional("num_sliding_attention_heads"):
         by_type[SLIDING]["heads"] = heads
-    if f.family.sliding_kv_times > 1 and "kv_heads" not in by_type[SLIDING]:
-        by_type[SLIDING]["kv_heads"] = f.family.sliding_kv_times * f.required("kv_heads")
-    by_type[FULL] = _global_attention(f)
-    by_layer = [_searched_sizes(each) for each in _searched_blocks(f, count)] or [{}] * count
-    if heads_by_layer := f.numbers("num_attention_heads_per_layer"):
-        usual = Fields(f.values, f.family).optional("heads")
-        by_layer = [{} if n == usual else {"heads": n} for n in _repeated(f, heads_by_layer, count)]
-    first_reusing = count - f.optional("num_kv_shared_layers")
+    if fields.family.sliding_kv_times > 1 and "kv_heads" not in by_type[SLIDING]:
+        by_type[SLIDING]["kv_heads"] = fields.family.sliding_kv_times * fields.required("kv_heads")
+    by_type[FULL] = _global_attention(fields)
+    by_layer = [_searched_sizes(each) for each in _searched_blocks(fields, count)] or [{}] * count
+    if heads_by_layer := fields.numbers("num_attention_heads_per_layer"):
+        usual = Fields(fields.values, fields.family).optional("heads")
+        by_layer = [
+            {} if n == usual else {"heads": n} for n in _repeated(fields, heads_by_layer, count)
+        ]
+    first_reusing = count - fields.optional("num_kv_shared_layers")
     for number, layer_type in enumerate(types):
         own = by_type.get(layer_type, {}) | by_layer[number]
-        if f.has("per_layer_config"):
-            own |= _per_layer(f, number, count)
+        if fields.has("per_layer_config"):
+            own |= _per_layer(fields, number, count)
         if number >= first_reusing:
             own["reuses_kv"] = 1
-            if f.flag("use_double_wide_mlp"):
+            if fields.flag("use_double_wide_mlp"):
                 own["mlp_times"] = 2
         yield own
 
 
-def _renamed(f: Fields, prefix: str) -> dict[str, int]:
+def _renamed(fields: Fields, prefix: str) -> dict[str, int]:
     spelt = {name: prefix + SPELLINGS.get(name, (name,))[0] for name in _PER_LAYER}
-    return {name: f.required(each) for name, each in spelt.items() if f.has(each)}
+    return {name: fields.required(each) for name, each in spelt.items() if fields.has(each)}
 
 
-def _per_layer(f: Fields, number: int, count: int) -> dict[str, int]:
-    """transformers keys them by a number that it pads with zeros."""
+def _per_layer(fields: Fields, number: int, count: int) -> dict[str, int]:
+    """One layer's sizes from `per_layer_config`, whose keys are numbers padded with zeros."""
     keys = dict.fromkeys(f"per_layer_config.{number:0{n}}" for n in range(1, len(str(count)) + 1))
-    found = (f.values.get(key) for key in keys)
+    found = (fields.values.get(key) for key in keys)
     values = next((each for each in found if isinstance(each, Mapping)), {})
-    return _renamed(Fields(values, f.family), "")
+    return _renamed(Fields(values, fields.family), "")
 
 
-def _global_attention(f: Fields) -> dict[str, int]:
-    """Gemma 4's layers of full attention have larger heads, and may have no values of their own."""
+def _global_attention(fields: Fields) -> dict[str, int]:
+    """The sizes of Gemma 4's full-attention layers: larger heads, and perhaps no values."""
     own = {}
-    if not f.has("per_layer_config") and (size := f.optional("global_head_dim")):
+    if not fields.has("per_layer_config") and (size := fields.optional("global_head_dim")):
         own["head_dim"] = size
-    if f.flag("attention_k_eq_v"):
+    if fields.flag("attention_k_eq_v"):
         own["keys_are_values"] = 1
-        if kv_heads := f.optional("num_global_key_value_heads"):
+        if kv_heads := fields.optional("num_global_key_value_heads"):
             own["kv_heads"] = kv_heads
     return own
 
 
-def _searched_blocks(f: Fields, count: int) -> list[Fields]:
-    """In NVIDIA's searched Llamas, each layer has a config of its own."""
-    listed = f.listed("block_configs")
+def _searched_blocks(fields: Fields, count: int) -> list[Fields]:
+    """The config of each layer, which NVIDIA's architecture-searched Llamas have."""
+    listed = fields.listed("block_configs")
     if not all(isinstance(each, Mapping) and "ffn" in each for each in listed):
         raise InputError("the config's block_configs are not pairs of attention and ffn")
-    sizes = {"hidden": f.required("hidden"), "heads": f.optional("heads")}
-    listed = _repeated(f, listed, count) if listed else []
-    return [Fields(flattened(each), f.family, sizes) for each in listed]
+    sizes = {"hidden": fields.required("hidden"), "heads": fields.optional("heads")}
+    listed = _repeated(fields, listed, count) if listed else []
+    return [Fields(flattened(each), fields.family, sizes) for each in listed]
 
 
 def _searched_type(block: Fields) -> str:
@@ -267,5 +281,5 @@ def _searched_sizes(block: Fields) -> dict[str, int]:
         if not isinstance(factor, int | float) or not 0.01 <= factor < 1000:
             raise InputError(f"the config's ffn_mult is {factor!r:.40}, not a factor")
         width = max(1, int(2 * factor * block.required("hidden") / 3))
-        own["mlp"] = width + -width % 256
+        own["mlp"] = width + -width % LLAMA_MLP_STEP
     return own

@@ -12,11 +12,12 @@ from fleetsearch.statistics.intervals import relative_error
 # Of the affected products' time. Less is not worth a change, and may not outlast a new driver.
 LEAST_GAIN = 0.01
 CLEAR_GAIN = 0.05
+TIED_SHARE = 0.25  # gains that differ by more than this share of the best are never tied
 Preference = Callable[[ModelSizes], tuple[float, ...]]  # the least is preferred
 
 
 @dataclass
-class Pairs:
+class PairedSamples:
     """One product before and after a change, timed side by side on one card in each replicate."""
 
     product: TimedProduct
@@ -38,13 +39,16 @@ class Pairs:
 
 def assess(
     sizes: ModelSizes,
-    products: Sequence[Pairs],
+    products: Sequence[PairedSamples],
     step: Sequence[TimedProduct],
     parameters: int | None,
     explain: Callable[[Measurement], str],
     stage: str,
 ) -> Change | None:
-    """None if no replicate timed every product. Only ratios cross from one card to another."""
+    """What a change gains, from its products' timings. None if no replicate timed them all.
+
+    Only the ratio of after to before is used, since two pairs may have run on different cards.
+    """
     replicates = sorted(set.intersection(*(set(each.samples) for each in products)))
     if not replicates:
         return None
@@ -55,7 +59,7 @@ def assess(
     def operations(side: int) -> int:
         return sum(each.operations(side) for each in products)
 
-    def deserved(product: Pairs) -> float:
+    def work_kept(product: PairedSamples) -> float:
         """The share of its time that a product keeps if it shrinks at an unchanged rate."""
         return min(1.0, product.operations(1) / product.operations(0))
 
@@ -64,10 +68,12 @@ def assess(
         saved_s = sum(each.step_s * (1 - fmean(map(each.ratio, replicates))) for each in own)
         return saved_s / sum(each.step_s for each in step if each.tokens == tokens)
 
-    gain = (sum(each.step_s * deserved(each) for each in products) - after_s) / step_s
+    gain = (sum(each.step_s * work_kept(each) for each in products) - after_s) / step_s
     half = None if error is None else error * after_s / step_s
-    chief = max(products, key=lambda p: p.step_s * (deserved(p) - fmean(map(p.ratio, replicates))))
-    before, after = (combine([chief.samples[r][side] for r in replicates]) for side in (0, 1))
+    gains_most = max(
+        products, key=lambda p: p.step_s * (work_kept(p) - fmean(map(p.ratio, replicates)))
+    )
+    before, after = (combine([gains_most.samples[r][side] for r in replicates]) for side in (0, 1))
     return Change(
         sizes,
         saved_s=before_s - after_s,
@@ -92,17 +98,17 @@ def assess(
 
 
 def promising(change: Change, to_beat: float, affected: float) -> bool:
-    """Whether it deserves a closer look."""
+    """Whether a change gains enough to deserve more samples."""
     return change.gain > to_beat + LEAST_GAIN / 2 * affected
 
 
 def clear(change: Change, to_beat: float, affected: float) -> bool:
-    """Whether a few samples will do to confirm it."""
+    """Whether a change gains so much that a few samples can confirm it."""
     return change.gain > to_beat + CLEAR_GAIN * affected
 
 
 def convincing(change: Change, to_beat: float, affected: float, exact: bool) -> bool:
-    """`exact` timings, which are a table's, need no interval."""
+    """Whether a change surely gains enough. `exact` timings, a table's, need no interval."""
     least = change.gain if exact else change.interval[0] if change.interval else 0.0
     return least > to_beat + LEAST_GAIN * affected
 
@@ -110,13 +116,16 @@ def convincing(change: Change, to_beat: float, affected: float, exact: bool) -> 
 def choose(changes: Sequence[Change], preference: Preference) -> Change:
     """The preferred change among those that gain about as much as the best."""
     top = max(changes, key=lambda change: change.gain)
-    margin = min(LEAST_GAIN * top.affected, abs(top.gain) / 4)
+    margin = min(LEAST_GAIN * top.affected, TIED_SHARE * abs(top.gain))
     tied = [change for change in changes if change.gain >= top.gain - margin]
     return min(tied, key=lambda change: preference(change.sizes))
 
 
 def shortlist(changes: Sequence[Change], preference: Preference, count: int) -> list[Change]:
-    """`choose`, again and again. The last place goes to a preferred one that had bad luck."""
+    """The best `count` changes, by `choose`.
+
+    The last place goes to the most preferred change that came near, since it may have had bad luck.
+    """
     left, chosen = list(changes), list[Change]()
     while left and len(chosen) < count:
         near = [each for each in left if chosen and each.gain > chosen[0].gain / 2]

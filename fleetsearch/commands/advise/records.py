@@ -12,6 +12,8 @@ STAND_INS = ("a batch, not grouped", "separate products")  # unlike what the mod
 
 @dataclass(frozen=True)
 class TimedProduct:
+    """One product of a model's step, with its time at the baseline's sizes."""
+
     layer: str
     direction: str
     times: int  # launches in one step
@@ -32,7 +34,7 @@ class TimedProduct:
 
 @dataclass(frozen=True)
 class Change:
-    """Some sizes changed, and all others as they are. Negative figures are losses."""
+    """The measured effect of changing some sizes and no others. Negative figures are losses."""
 
     sizes: dict[str, int]
     saved_s: float
@@ -53,7 +55,7 @@ class Change:
 
 @dataclass
 class SizeAdvice:
-    """On one size, or with the name "together" on several at once."""
+    """The advice on one size, or under the name "together" on several at once."""
 
     name: str
     verdict: Literal["change", "keep it", "not assessed"] = "not assessed"
@@ -65,7 +67,7 @@ class SizeAdvice:
 
 @dataclass
 class Advice:
-    """For one device model."""
+    """The advice for one device model."""
 
     label: str
     backend: str

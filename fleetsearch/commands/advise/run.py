@@ -53,9 +53,9 @@ def run_advise(
                         connection, bench, device, neighbours, peak, bandwidth
                     )
                     advisers[model].run()
-        sound = [adviser for adviser in advisers.values() if not adviser.stopwatch.doubted]
-        run.results = results = [adviser.advice for adviser in sound]
-        for adviser, advice in zip(sound, results, strict=True):
+        trusted = [adviser for adviser in advisers.values() if not adviser.stopwatch.doubted]
+        run.results = results = [adviser.advice for adviser in trusted]
+        for adviser, advice in zip(trusted, results, strict=True):
             advice.notes += _caveats(advice, neighbours.workload)
             advice.notes += run_notes(bench) + adviser.stopwatch.flags()
             advice.faults = fault_lines(bench)

@@ -12,13 +12,17 @@ from fleetsearch.records.device import Device
 from fleetsearch.records.results import Gemm, Measurement, combine
 from fleetsearch.statistics.turns import in_turns
 
-BESIDE = 10  # changes timed beside one sample of the present product, so that it is never stale
-Pair = tuple[Gemm, Gemm]  # before and after
+CHANGES_PER_BASELINE = (
+    10  # changes timed beside one sample of the present product, so that it is never stale
+)
+GemmPair = tuple[Gemm, Gemm]  # before and after
 Replicates = dict[int, tuple[Measurement, Measurement]]
 
 
 @dataclass
 class Stopwatch:
+    """Times products on the cards of one model, and remembers those that failed."""
+
     bench: Bench
     device: Device
     all_turns: list[Turns] = field(default_factory=list)  # all so far
@@ -29,35 +33,35 @@ class Stopwatch:
         return any(turns.doubted for turns in self.all_turns)
 
     def flags(self) -> list[str]:
-        """What was amiss with any of the samples."""
+        """The texts of the warnings on any of the samples."""
         samples = (s for turns in self.all_turns for each in turns.samples.values() for s in each)
         texts = (text for each in samples for text in flags(each, self.device).values())
         return list(dict.fromkeys(texts))
 
     def alone(self, gemms: Iterable[Gemm], rounds: int, doing: str) -> dict[Gemm, Measurement]:
-        """Those that run. They share a card where they can, so that their times add up."""
+        """Time the products on one card, so that their times add up. Return those that ran."""
         turns = Turns(self.device.model, tuple(dict.fromkeys(gemms)), rounds)
         self._run([turns], doing)
         return {gemm: combine(samples) for gemm, samples in turns.believed().items()}
 
     def paired(
-        self, pairs: Iterable[Pair], replicates: int, doing: str
-    ) -> Mapping[Pair, Replicates]:
+        self, pairs: Iterable[GemmPair], replicates: int, doing: str
+    ) -> Mapping[GemmPair, Replicates]:
         """The samples of each pair. The two sides of each are from one card."""
         changes: defaultdict[Gemm, list[Gemm]] = defaultdict(list)
         for before, after in dict.fromkeys(pairs):
             changes[before].append(after)
         plan = []
         for before, afters in changes.items():
-            for start in range(0, len(afters), BESIDE):
-                rivals = (before, *afters[start : start + BESIDE])
+            for start in range(0, len(afters), CHANGES_PER_BASELINE):
+                rivals = (before, *afters[start : start + CHANGES_PER_BASELINE])
                 order = in_turns(rivals, replicates)
                 for replicate in range(replicates):
                     turns = Turns(self.device.model, tuple(islice(order, len(rivals))), 1)
                     plan.append((replicate, before, turns))
         plan.sort(key=lambda each: each[0])  # a replicate's products meet the same conditions
         self._run([turns for _, _, turns in plan], doing)
-        samples: defaultdict[Pair, Replicates] = defaultdict(dict)
+        samples: defaultdict[GemmPair, Replicates] = defaultdict(dict)
         for replicate, before, turns in plan:
             believed = turns.believed()
             for after in believed if before in believed else ():

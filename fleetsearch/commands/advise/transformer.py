@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fleetsearch.commands.advise.blocks import KINDS, UNSPLIT, Linear, Split, experts_met
 from fleetsearch.commands.advise.config import Architecture
-from fleetsearch.commands.advise.workload import ModelSizes, Rule, Use
+from fleetsearch.commands.advise.workload import ModelSizes, SizeRule, Use
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.shape import MAX_SIDE, Layout, Shape
 
@@ -15,6 +15,8 @@ MAX_MATRICES = 500  # that differ
 
 @dataclass(frozen=True)
 class Transformer:
+    """The Workload of a transformer model."""
+
     architecture: Architecture
     tokens: tuple[int, ...]  # in each kind of pass
     split: Split = UNSPLIT
@@ -28,7 +30,9 @@ class Transformer:
             raise InputError(f"one of --tp {tp} and --ep {ep} must divide the other")
         self.parameters(self.sizes)  # it reads every field, so a bad one is found now
         if (count := len(list(self._linears(self.sizes, self.split)))) > MAX_MATRICES:
-            raise InputError(f"the model has {count} unlike matrices: the limit is {MAX_MATRICES}")
+            raise InputError(
+                f"the model has {count} different matrices: the limit is {MAX_MATRICES}"
+            )
         for use in self.uses(self.sizes):
             if max(*use.shape, use.count * use.shape.m) > MAX_SIDE:
                 size = f"{use.count} of {use.shape}" if use.count > 1 else use.shape
@@ -47,49 +51,53 @@ class Transformer:
 
     @property
     def notes(self) -> list[str]:
-        a = self.architecture
+        model = self.architecture
         notes = [
             "Only the linear layers are counted: not attention itself, norms, activations or "
             "communication. A whole step gains less.",
-            *a.notes,
+            *model.notes,
         ]
-        if a.has("experts"):
+        if model.has("experts"):
             notes.append("The tokens are assumed to spread evenly over the experts.")
-        if self.inference and a.has("logits"):
+        if self.inference and model.has("logits"):
             notes.append("Logits are counted for every token.")
         return notes
 
-    def rule(self, name: str) -> Rule:
-        a, f = self.architecture, self.architecture.fields
-        if name == "expert_mlp" and (f.optional("shared_mlp") or not f.optional("shared_experts")):
-            return Rule(self.split.expert_tp, self.split.expert_tp)
+    def rule(self, name: str) -> SizeRule:
+        model, fields = self.architecture, self.architecture.fields
+        if name == "expert_mlp" and (
+            fields.optional("shared_mlp") or not fields.optional("shared_experts")
+        ):
+            return SizeRule(self.split.expert_tp, self.split.expert_tp)
         if name == "expert_mlp":  # the shared experts are as wide, and are cut by --tp
-            return Rule(self.split.tp, self.split.expert_tp)
+            return SizeRule(self.split.tp, self.split.expert_tp)
         if name != "hidden":
-            return Rule(self.split.tp, self.split.tp, grows_only=name == "vocab")
-        if a.left_out:
-            return Rule(fixed="it also sizes the layers that are left out")
-        if a.has("mamba", "mamba_2") and not f.has("mamba_head_dim"):
-            return Rule(fixed="it also sizes the state-space layers")
-        heads = f.required("heads")
-        if f.optional("head_dim") or a.has("latent_attention"):
-            return Rule(heads, caveat="With a new hidden size, keep the size of a head.")
+            return SizeRule(self.split.tp, self.split.tp, grows_only=name == "vocab")
+        if model.left_out:
+            return SizeRule(fixed="it also sizes the layers that are left out")
+        if model.has("mamba", "mamba_2") and not fields.has("mamba_head_dim"):
+            return SizeRule(fixed="it also sizes the state-space layers")
+        heads = fields.required("heads")
+        if fields.optional("head_dim") or model.has("latent_attention"):
+            return SizeRule(heads, caveat="With a new hidden size, keep the size of a head.")
         caveat = "A new hidden size changes the size of a head: time attention yourself."
-        return Rule(heads * HEAD_STEP, caveat=caveat)
+        return SizeRule(heads * HEAD_STEP, caveat=caveat)
 
     def uses(self, sizes: Mapping[str, int]) -> list[Use]:
         linears = list(self._linears(sizes, self.split))
         return [use for n in self.tokens for each in linears for use in self._passes(each, n)]
 
     def parameters(self, sizes: Mapping[str, int], active: bool = False) -> int:
-        """Of the whole model's linear layers and token embeddings: all, or those one token uses."""
-        f = self.architecture.fields.changed(sizes)
-        total = f.optional("vocab_size_per_layer_input") * f.optional("hidden_size_per_layer_input")
-        total *= f.required("layers")
-        if not f.flag("tie_word_embeddings"):
-            total += f.optional("vocab") * f.required("hidden")
+        """The weights of all linear layers and embeddings, or with `active` those a token uses."""
+        fields = self.architecture.fields.changed(sizes)
+        total = fields.optional("vocab_size_per_layer_input") * fields.optional(
+            "hidden_size_per_layer_input"
+        )
+        total *= fields.required("layers")
+        if not fields.flag("tie_word_embeddings"):
+            total += fields.optional("vocab") * fields.required("hidden")
         for each in self._linears(sizes, UNSPLIT):
-            stack = experts_met(f) if active and each.routed else each.stack
+            stack = experts_met(fields) if active and each.routed else each.stack
             total += each.inputs * each.outputs * each.copies * stack
         return total
 

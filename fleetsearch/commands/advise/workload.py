@@ -24,8 +24,8 @@ class Use:
 
 
 @dataclass(frozen=True)
-class Rule:
-    """The values that one size may take."""
+class SizeRule:
+    """The constraints on the values that one size may take."""
 
     step: int = 1  # a new value is a multiple of this
     shards: int = 1  # it is cut into this many equal parts, one for each device
@@ -35,6 +35,8 @@ class Rule:
 
 
 class Workload(Protocol):
+    """Some sizes that may change, and the products that follow from them."""
+
     @property
     def sizes(self) -> ModelSizes:
         """The present value of each size that may change."""
@@ -47,16 +49,18 @@ class Workload(Protocol):
     def left_out(self) -> tuple[str, ...]:
         """The layers whose products are not known."""
 
-    def rule(self, name: str) -> Rule: ...
+    def rule(self, name: str) -> SizeRule: ...
 
     def uses(self, sizes: Mapping[str, int]) -> list[Use]:
-        """Whatever the sizes, the same layers and directions in the same order."""
+        """The launches at these sizes. Their layers, directions and order never vary."""
 
     def parameters(self, sizes: Mapping[str, int], active: bool = False) -> int | None: ...
 
 
 @dataclass(frozen=True)
 class OneProduct:
+    """The Workload of a single product, whose sizes are its M, N and K."""
+
     shape: Shape
     layout: Layout
     left_out: tuple[str, ...] = ()
@@ -69,8 +73,8 @@ class OneProduct:
     def notes(self) -> list[str]:
         return []
 
-    def rule(self, name: str) -> Rule:
-        return Rule()
+    def rule(self, name: str) -> SizeRule:
+        return SizeRule()
 
     def uses(self, sizes: Mapping[str, int]) -> list[Use]:
         return [Use("product", "forward", 1, Shape(**sizes), self.layout)]

@@ -1,1 +1,1 @@
-"""`fleetsearch audit`."""
+"""The `audit` command: which cards are slow, wrong or missing."""

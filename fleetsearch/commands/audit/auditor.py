@@ -1,4 +1,4 @@
-"""An audit's life, on a fleet or from files: it is stored and written out as it goes."""
+"""Running an audit from start to end, on a fleet or from files, and saving it as it goes."""
 
 import socket
 import time
@@ -32,20 +32,23 @@ from fleetsearch.records.shape import Shape
 from fleetsearch.records.study import FORMAT, Stop
 
 STUDY_SHAPES = 2
-SAVE_EVERY_S, SAVING_SHARE = 1.0, 0.1  # of the driver's time, at most
+SAVE_EVERY_S = 1.0
+SAVING_SHARE = 0.1  # the most of the driver's time that saving may take
 STILL_RUNNING = "the audit had not finished"
 INTERRUPTED = "the audit was interrupted"
 NO_GPU = Reason(None, "no_gpu", "fail", "No GPU was found: to audit the CPU, give --backend cpu")
 
 
 def unfinished(why: str, started: float | None = None) -> Audit:
-    """An audit that has no card to speak of."""
+    """An audit with no cards and no verdict, which says why it has none."""
     now = time.time()
     draft = Audit(False, [], format=FORMAT, started=started or now, finished=now)
     return judge(draft, Standards(), cut_short=why)
 
 
 class Auditor:
+    """Carries out one AuditRequest, and writes its study and its files."""
+
     def __init__(self, request: AuditRequest, files: OutFiles, watcher: Watcher) -> None:
         self.request, self.files, self.watcher = request, files, watcher
         self._draft = Audit(
@@ -59,12 +62,12 @@ class Auditor:
         self._remarks: list[Reason] = []
 
     def run(self) -> Audit:
-        """The files are written last, so that they tell of a database that failed too."""
+        """Run the audit. The files are written last, so that they also show a failed database."""
         try:
             result = self._merge(self.request.merge) if self.request.merge else self._inspect()
         except (RunError, KeyboardInterrupt) as stop:
             so_far = getattr(stop, "results", None)
-            self._write(_withdrawn(so_far, str(stop) or INTERRUPTED, self._draft.started), stop)
+            self._write(_without_pass(so_far, str(stop) or INTERRUPTED, self._draft.started), stop)
             raise
         self._write(result)
         return result
@@ -188,7 +191,8 @@ class _Checkpoints(Observer):
         self._next_s = began_s + max(SAVE_EVERY_S, took_s / SAVING_SHARE)
 
 
-def _withdrawn(so_far: Audit | None, why: str, started: float | None) -> Audit:
+def _without_pass(so_far: Audit | None, why: str, started: float | None) -> Audit:
+    """The audit as it stands after an error, which must not show a pass."""
     if so_far is None:
         return unfinished(why, started)
     if not so_far.complete:
@@ -215,7 +219,10 @@ def _work(request: AuditRequest, baseline: Audit | None) -> tuple[FleetOptions, 
 
 
 def _asks_for_cpu(options: FleetOptions) -> bool:
-    """Whether the user meant the CPU. A user's class runs where it likes; torch falls back."""
+    """Whether the user meant to audit the CPU.
+
+    A user's class runs where it likes. Torch on the CPU is a fall-back that nobody asked for.
+    """
     if options.named_backend is None:
         return False
     traits = loaded_traits(options.named_backend, options.code)

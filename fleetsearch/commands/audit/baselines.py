@@ -16,7 +16,7 @@ from fleetsearch.storage.studies import Storage, load_study
 
 
 def read_baseline(source: str | Path | Audit, url: str) -> Audit:
-    """An audit as it is, from its file, or by its stored name."""
+    """The audit that `--baseline` gives: an Audit, the path of its file, or its stored name."""
     try:
         audit = source if isinstance(source, Audit) else _read(source, url)
     except InputError as error:

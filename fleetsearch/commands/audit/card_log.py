@@ -21,6 +21,8 @@ MOST_DIGESTS = 16
 
 
 class CardLog:
+    """The evidence that one card has given so far, in bounded memory."""
+
     def __init__(self, device: Device, shape_count: int) -> None:
         self.device = device
         self.unfinished = ""  # why it does no more
@@ -54,6 +56,7 @@ class CardLog:
             seen[digest if digest in seen or len(seen) < MOST_DIGESTS else "other"] += count
 
     def _recipe(self, load: Load) -> str:
+        """All that decides a product's output bits. Only outputs of one recipe are compared."""
         facts = {"fleetsearch": __version__, "SMs": self.device.sm_count, "sets": load.sets}
         named = (f"{n} {value}" for n, value in sorted((facts | self.device.versions).items()))
         return ", ".join([load.measurement.backend, load.measurement.kernel, *named])
@@ -82,7 +85,7 @@ class CardLog:
         return [combine(kept.items) for (warm, _), kept in self._samples.items() if warm]
 
     def record(self) -> CardAudit:
-        """With no verdict yet."""
+        """The card's record, which has no verdict yet."""
         rounds, timeline = self._rounds.items, self._timeline
         weights = [each.weight for each in rounds]
         copies = [gbs for each in rounds if (gbs := each.others[0])]
@@ -116,7 +119,7 @@ class CardLog:
             kernels=list(self._kernels),
             windows=timeline.windows,
             loaded_s=timeline.loaded_s,
-            spells=timeline.spells(),
+            spells=timeline.slowdowns(),
             throttling=throttling,
             unfinished=self.unfinished,
             **self.tests,

@@ -1,4 +1,4 @@
-"""`fleetsearch audit`."""
+"""The Python function of `fleetsearch audit`."""
 
 import os
 from collections.abc import Iterable

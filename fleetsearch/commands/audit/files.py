@@ -30,7 +30,7 @@ class _Versioned:
 
 
 def read_audit(path: Path) -> Audit:
-    """A file from `--json` or `--out`. The error says what is wrong with it, after its name."""
+    """Read a file from `--json` or `--out`. An error's message begins with the file's name."""
     try:
         if path.stat().st_size > MAX_AUDIT_BYTES:
             raise InputError(f"{path} is larger than {MAX_AUDIT_BYTES >> 20} MiB")
@@ -58,6 +58,8 @@ def unfinished_path(path: Path) -> Path:
 
 
 class OutFiles:
+    """The files of `--out`."""
+
     def __init__(self, paths: Sequence[Path]) -> None:
         self._json: dict[Path, Path] = {}  # where each is written until the run has ended well
         self._prom: dict[Path, prometheus.Gauges] = {}  # what is kept of each until then
@@ -88,7 +90,7 @@ class OutFiles:
 
 
 def _is_whole(audit: Audit) -> bool:
-    """It ran to its end, and learnt something of a card."""
+    """Whether the audit ran to its end, and learnt something of a card."""
     return audit.complete and any(card.tflops or card.verdict == "fail" for card in audit.cards)
 
 

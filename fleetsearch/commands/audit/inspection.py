@@ -90,7 +90,7 @@ class Inspection:
         self._confirm(short_s)
 
     def _repeat(self, seconds: float, most_rounds: int) -> None:
-        """A program keeps no load up, so a burn-in runs it again and again."""
+        """Measure a backend that cannot keep a load up, by running it again and again."""
         number = 0
         while number < ROUNDS or (
             number < most_rounds and self._active() and self._now_s() < seconds
@@ -105,7 +105,11 @@ class Inspection:
                 self._round("measuring again to confirm", seconds)
 
     def _test_the_rest(self) -> None:
-        """The SMs while they are hot. The memory last, as the driver scrubs it afterwards."""
+        """Run the card tests.
+
+        The SMs are tested while they are hot. The memory comes last, since the driver then scrubs
+        it.
+        """
         sms, link = card_tests.sms, card_tests.host_link
         if self.quick:
             sms = partial(sms, seconds=QUICK_SM_TEST_S, every_type=False)
@@ -201,7 +205,7 @@ class Inspection:
                     log.unfinished = f"{what} did not run: {job.reason}"
 
     def _leave_out(self, model: str, what: Shape | str) -> bool:
-        """The copy, or any shape but the last."""
+        """Drop work that no card of the model can run, but never the last shape. True if so."""
         shapes = self._draft.shapes[model]
         if what == THE_COPY:
             del self._copy_elements[model]
@@ -230,7 +234,7 @@ class Inspection:
         return [each for log in self._logs.values() for each in log.measurements()]
 
     def verdicts(self, cut_short: str = "") -> Audit:
-        """`cut_short` says why the work is not all done, and then no card passes."""
+        """Judge the evidence so far. If `cut_short` gives a reason for stopping, no card passes."""
         absent = [
             Reason(None, "host_missing", "untested", f"The host {host} did not join in time")
             for host in self.fleet.missing_hosts
@@ -241,7 +245,7 @@ class Inspection:
         return judge(draft, self.standards, [*absent, *self.known], cut_short)
 
     def _records(self, cut_short: str) -> list[CardAudit]:
-        """For every card that was found, also those that never opened."""
+        """A record for every card that was found, also for those that never opened."""
         by_name = grouped(self.fleet.incidents, lambda each: each.card_name)
         by_uuid = grouped(self.fleet.incidents, lambda each: each.card)
         records = []

@@ -14,6 +14,7 @@ MAX_FILES = 10_000
 NAMED_FILES = 10
 STALE_S = 12 * 3600  # behind the newest file: last night's is this old
 SANE_RATES = 1e-30, 1e30
+ROUNDING = 0.001  # by which a stored mean may lie outside its rounds
 _SHARED_SETTINGS = ("command", "kernel", "table", "slots", "time", "quick")
 # What a host's own options or run found, and the records alone would not show again.
 _KEPT = {
@@ -26,7 +27,10 @@ Audits = dict[Path, Audit]
 
 
 def read_audits(paths: Sequence[Path]) -> Audits:
-    """A host's unfinished run is later than the file that it lies beside, and takes its place."""
+    """Read and check the files to merge.
+
+    A NAME.unfinished.json is later than the NAME.json beside it, and so takes its place.
+    """
     if len(paths) > MAX_FILES:
         raise InputError(f"--merge takes at most {MAX_FILES} files")
     given, audits, problems = set(paths), {}, []
@@ -65,7 +69,7 @@ def _is_consistent(card: CardAudit) -> bool:
             continue
         if not (rounds and mean and least < min(rounds) and max(rounds) < most):
             return False
-        if not min(rounds) * 0.999 <= mean <= max(rounds) * 1.001:
+        if not min(rounds) * (1 - ROUNDING) <= mean <= max(rounds) * (1 + ROUNDING):
             return False
     return len(card.rounds_start_s) == len(card.rounds_tflops)
 
@@ -83,7 +87,7 @@ def _duplicates(audits: Audits) -> Iterator[str]:
 
 
 def _work(audit: Audit) -> dict[str, str]:
-    """What has to be the same on every host. Nothing, where no card was measured."""
+    """The work that must be the same on every host. Empty if the audit measured no card."""
     if not (measured := [card.device for card in audit.cards if card.tflops]):
         return {}
     work = {"backend": audit.backend, "load": f"{audit.load_s or 0:g} s"}
@@ -98,7 +102,7 @@ def _work(audit: Audit) -> dict[str, str]:
 
 
 def _unlike(audits: Audits) -> Iterator[str]:
-    """Names the files that differ from the most usual."""
+    """A message for each file whose work differs from that of most files."""
     works = {path: _work(audit) for path, audit in audits.items()}
     values: dict[str, dict[str, list[Path]]] = {}
     for path, work in works.items():

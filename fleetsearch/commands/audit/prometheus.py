@@ -32,8 +32,8 @@ _OF_CARDS = {
     "card_temperature_celsius": "The temperature under load.",
 }
 
-Labels = tuple[tuple[str, str], ...]
-Gauges = dict[tuple[str, Labels], float]  # by name, without the prefix
+MetricLabels = tuple[tuple[str, str], ...]
+Gauges = dict[tuple[str, MetricLabels], float]  # by name, without the prefix
 
 
 def gauges(audit: Audit) -> Gauges:
@@ -79,7 +79,7 @@ def _figures(card: CardAudit, started: float) -> Iterator[tuple[str, float]]:
             yield name, value * scale
 
 
-def _labels(device: Device | None = None, **labels: str) -> Labels:
+def _labels(device: Device | None = None, **labels: str) -> MetricLabels:
     if device:
         labels |= {"host": device.host, "gpu": str(device.index)}
         labels |= {"uuid": device.uuid, "model": device.model}
@@ -87,7 +87,7 @@ def _labels(device: Device | None = None, **labels: str) -> Labels:
 
 
 def lasting(text: str) -> Gauges:
-    """What outlives a failed run of an earlier file: the cards' figures and findings, no pass."""
+    """The gauges of an earlier file that outlive a failed run: cards' figures and findings."""
     kept: Gauges = {}
     for family in text_string_to_metric_families(text):
         if not family.name.startswith(PREFIX):
@@ -103,6 +103,8 @@ def lasting(text: str) -> Gauges:
 
 @dataclass
 class _Collector:
+    """Gauges in the form that prometheus_client collects."""
+
     values: Gauges
 
     def collect(self) -> Iterator[GaugeMetricFamily]:

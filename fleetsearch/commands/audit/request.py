@@ -17,6 +17,8 @@ MAX_TIME_S = 86_400
 
 @dataclass(frozen=True)
 class AuditRequest:
+    """The options of `audit`, with the shapes already read."""
+
     options: FleetOptions
     shapes: list[Shape]
     study: str | None

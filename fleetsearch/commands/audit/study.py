@@ -18,6 +18,8 @@ _UNKNOWN = Device("unknown", "unknown", "unknown")
 
 
 class AuditStudy:
+    """Stores one audit, again and again as it grows."""
+
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._recording: Recording | None = None
@@ -30,7 +32,7 @@ class AuditStudy:
         cards: Sequence[Card] | None = None,
         trials: Sequence[Measurement] = (),
     ) -> None:
-        """Also label the audit. Its trials, given once, are each card's rate on each shape."""
+        """Label and store the audit. `trials`, given once, are each card's rate on each shape."""
         audit.labels, info = self._described(audit)
         self._recording = self._recording or Recording(self._storage, audit.study, info)
         if trials:

@@ -18,12 +18,16 @@ RECENT_WINDOWS = 512  # of a shape, which give its usual rate. So the rate may d
 FEWEST_RECENT = 10  # with fewer, a job's own windows count too
 SETTLED_S = 0.5  # of a warm-up: its limiter has taken hold
 LISTED_SLOWDOWNS = 8
+# Slow windows cannot move these quantiles of the rates, which give the usual rate and its scatter.
+USUAL_QUANTILE, HIGH_QUANTILE = 0.7, 0.9
+QUANTILE_GAP = 0.757  # between those two in a normal distribution, in standard deviations
+FEWEST_LONG_WINDOWS = 3  # in a slowdown that counts for its length
 
 T = TypeVar("T")
 
 
 class Thinned(Generic[T]):
-    """At most `most` items: whenever there would be more, neighbours are joined in pairs."""
+    """A list of at most `most` items. When it is full, neighbours are joined in pairs."""
 
     def __init__(self, most: int, join: Callable[[T, T], T]) -> None:
         self.items: list[T] = []
@@ -43,28 +47,34 @@ class Thinned(Generic[T]):
 
 
 class Stretch(NamedTuple):
-    """A part of the load, as means by weight."""
+    """A period of the load. Its figures are means over its windows, by weight."""
 
     start_s: float
     end_s: float
     weight: float
     tflops: float
     lowest_tflops: float
-    others: tuple[float | None, ...]
+    others: tuple[float | None, ...]  # figures that are averaged beside the rate, such as sensors'
 
     def then(self, later: "Stretch") -> "Stretch":
+        """This stretch joined with the one that follows it."""
         weight = self.weight + later.weight
         share = later.weight / weight
-        others = (
-            a + share * (b - a) if a is not None and b is not None else b if a is None else a
-            for a, b in zip(self.others, later.others, strict=True)
-        )
+        others = (_blended(a, b, share) for a, b in zip(self.others, later.others, strict=True))
         tflops = self.tflops + share * (later.tflops - self.tflops)
         lowest = min(self.lowest_tflops, later.lowest_tflops)
         return Stretch(self.start_s, later.end_s, weight, tflops, lowest, tuple(others))
 
 
+def _blended(earlier: float | None, later: float | None, later_share: float) -> float | None:
+    if earlier is None or later is None:
+        return later if earlier is None else earlier
+    return earlier + later_share * (later - earlier)
+
+
 class Timeline:
+    """One card's rates, sensors, slowdowns and throttling over the time of the load."""
+
     def __init__(self, shape_count: int) -> None:
         most = max(FEWEST_POINTS, MOST_POINTS // shape_count)
         self._series: dict[Shape, Thinned[Stretch]] = defaultdict(
@@ -77,7 +87,7 @@ class Timeline:
         self.windows, self.loaded_s = 0, 0.0
 
     def add(self, load: Load, ended_s: float, *, warm: bool) -> None:
-        """A cold card's windows are kept, but none of them counts as slow."""
+        """Add a load's windows. Those of a card that is not yet `warm` never count as slow."""
         shape, stretches = load.measurement.shape, []
         self._end_s = max(self._end_s, ended_s - sum(each.total_s for each in load.windows))
         for each_s, total_s, reading in load.windows:
@@ -108,14 +118,14 @@ class Timeline:
             Series(
                 shape,
                 tuple(round(each.end_s, 3) for each in kept.items),
-                _short(each.tflops for each in kept.items),
-                _short(each.lowest_tflops for each in kept.items),
+                _four_digits(each.tflops for each in kept.items),
+                _four_digits(each.lowest_tflops for each in kept.items),
                 *(tuple(_tenths(each.others[i]) for each in kept.items) for i in range(3)),
             )
             for shape, kept in self._series.items()
         ]
 
-    def spells(self) -> Slowdowns:
+    def slowdowns(self) -> Slowdowns:
         return self._slowdowns.found()
 
     def throttling(self) -> list[Throttling]:
@@ -126,7 +136,7 @@ _KNOWN_BITS = sum(Throttle)
 
 
 class _SlowdownFinder:
-    """Holds each window against the card's recent rate on its shape, leaving out slow ones."""
+    """Finds the windows that are slow beside the card's recent normal rate on their shape."""
 
     def __init__(self) -> None:
         self._recent: dict[Shape, deque[float]] = defaultdict(lambda: deque(maxlen=RECENT_WINDOWS))
@@ -172,14 +182,14 @@ class _SlowdownFinder:
 def _usual(rates: Sequence[float]) -> tuple[float, float]:
     """The rate and its relative standard deviation, both from the faster windows alone."""
     ordered = sorted(rates)
-    usual, high = (ordered[int(share * len(ordered))] for share in (0.7, 0.9))
-    return usual, math.log(high / usual) / 0.757  # the gap between these in a normal distribution
+    usual, high = (ordered[int(share * len(ordered))] for share in (USUAL_QUANTILE, HIGH_QUANTILE))
+    return usual, math.log(high / usual) / QUANTILE_GAP
 
 
 def _counts(slowdown: Slowdown) -> bool:
-    """A program's one run may be long, and is still only one sample."""
+    """Whether a slowdown is deep or long enough to report. One long window is not enough."""
     return slowdown.lowest_share <= DEEP_SHARE or (
-        slowdown.seconds >= LONG_S and slowdown.windows > 2
+        slowdown.seconds >= LONG_S and slowdown.windows >= FEWEST_LONG_WINDOWS
     )
 
 
@@ -192,7 +202,7 @@ def _extended(slowdown: Slowdown | None, window: Stretch, share: float) -> Slowd
     return Slowdown(slowdown.start_s, window.end_s, seconds, slowdown.windows + 1, mean, lowest)
 
 
-def _short(values: Iterable[float]) -> tuple[float, ...]:
+def _four_digits(values: Iterable[float]) -> tuple[float, ...]:
     return tuple(float(f"{value:.4g}") for value in values)
 
 

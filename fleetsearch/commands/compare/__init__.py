@@ -1,1 +1,1 @@
-"""`fleetsearch compare`."""
+"""The `compare` command: what changed between two runs."""

@@ -1,4 +1,4 @@
-"""`fleetsearch compare`."""
+"""The Python function of `fleetsearch compare`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

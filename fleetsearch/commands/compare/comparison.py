@@ -19,7 +19,7 @@ _CAVEATS = {"cpu": "a CPU's, not a GPU's", "replay": "replayed, not measured"}
 
 @dataclass(frozen=True)
 class RateChange:
-    """One product. Its labels are empty where the sides do not say, or differ."""
+    """One product's rate in A and in B. A label is empty where it is unknown or differs."""
 
     shape: Shape
     batch: int
@@ -35,6 +35,8 @@ class RateChange:
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `compare` returns."""
+
     a: str
     b: str
     products: int  # that both timed
@@ -81,7 +83,10 @@ def compared(a: ComparedRun, b: ComparedRun, fail_below: float | None) -> Compar
 
 
 def _must_match(label: str, a: ComparedRun, b: ComparedRun) -> bool:
-    """Two single backends or models are what is being compared. Among several, like meets like."""
+    """Whether two rows must agree in this label to be compared.
+
+    If each side has one backend or model, those are what the user is comparing, and may differ.
+    """
     ours, theirs = a.values(label), b.values(label)
     if ours[1:] or theirs[1:]:
         if not (ours and theirs):
@@ -97,7 +102,7 @@ def _must_match(label: str, a: ComparedRun, b: ComparedRun) -> bool:
 def _by_product(
     side: ComparedRun, matched: Sequence[str]
 ) -> tuple[dict[Key, Timing], dict[Key, Timing]]:
-    """Those that have a time, and those that were tried and have none."""
+    """A side's products that have a time, and those that were tried and have none."""
     labels = cache(lambda each: tuple(getattr(each, name) for name in matched))
     timed: defaultdict[Key, list[Timing]] = defaultdict(list)
     failed = {}
@@ -133,7 +138,7 @@ def _change(a: Timing, b: Timing) -> RateChange:
 
 
 def _differences(a: ComparedRun, b: ComparedRun) -> dict[str, tuple[str, str]]:
-    """Only in what both sides record."""
+    """How the two runs' set-ups differ, in what both of them record."""
     found = {label: (a.values(label), b.values(label)) for label in ("model", "backend", "timing")}
     for name in sorted(a.versions.keys() & b.versions.keys()):
         found[name] = sorted(a.versions[name]), sorted(b.versions[name])

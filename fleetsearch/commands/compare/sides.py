@@ -38,6 +38,8 @@ class Labels(NamedTuple):
 
 
 class Timing(NamedTuple):
+    """One timed product of a run."""
+
     shape: Shape
     batch: int
     labels: Labels
@@ -48,6 +50,8 @@ class Timing(NamedTuple):
 
 @dataclass
 class ComparedRun:
+    """The timings of one side, with what is known of its set-up."""
+
     name: str
     timings: list[Timing] = field(default_factory=list)
     versions: dict[str, set[str]] = field(default_factory=dict)
@@ -64,7 +68,7 @@ class ComparedRun:
 
 
 def read_side(source: "str | Path | Study | DataFrame", storage: str) -> ComparedRun:
-    """Text that names no file names a study."""
+    """Read one side. Text that names no file is taken as the name of a study."""
     if isinstance(source, str) and not os.path.lexists(source):
         from fleetsearch.storage.studies import load_study
 
@@ -79,7 +83,7 @@ def read_side(source: "str | Path | Study | DataFrame", storage: str) -> Compare
 
 
 def _of_study(study: Study) -> ComparedRun:
-    """Its trials. The headline is left out, since each study chooses another shape for it."""
+    """A study's trials. Its headline is left out, since each study has another shape for it."""
     info = study.info
     side = ComparedRun(study.name, device_kinds={info.device_kind})
     side.add_versions(info.versions | {k: v for k, v in info.settings.items() if k == "command"})

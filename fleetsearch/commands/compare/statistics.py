@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
+from fleetsearch.statistics.intervals import UPPER_95
+
 Array = NDArray[np.float64]
 
 FALSE_ALARM = 0.05  # the chance of listing any product at all, if none has changed
@@ -22,7 +24,7 @@ PAIRED = 400  # of those, how many give the scatter
 
 @dataclass(frozen=True)
 class Times:
-    """One side's, for the products that both have."""
+    """One side's times for the products that both sides have."""
 
     seconds: Array
     errors: Array  # half the 95% interval, as a share; NaN if unknown
@@ -34,12 +36,12 @@ class Times:
 
     @property
     def variances(self) -> Array:
-        """Of the log of each mean."""
-        return (self.errors / stdtrit(self.freedom, 0.975)) ** 2
+        """The variance of the log of each mean."""
+        return (self.errors / stdtrit(self.freedom, UPPER_95)) ** 2
 
 
 def changes(a: Times, b: Times) -> Array:
-    """Above 0 where B is faster."""
+    """The log of each product's ratio, which is above 0 where B is faster."""
     return np.log(a.seconds / b.seconds)
 
 
@@ -51,7 +53,7 @@ def whole(a: Times, b: Times) -> tuple[float, tuple[float, float] | None]:
     each, count = changes(a, b), len(a.seconds)
     halves = []
     if count > 1:
-        halves.append(stdtrit(count - 1, 0.975) * each.std(ddof=1) / math.sqrt(count))
+        halves.append(stdtrit(count - 1, UPPER_95) * each.std(ddof=1) / math.sqrt(count))
     if np.isfinite(errors := np.hypot(a.errors, b.errors)).all():
         halves.append(math.sqrt(np.sum(errors**2)) / count)
     mean = float(each.mean())
@@ -65,7 +67,7 @@ def judged(a: Times, b: Times) -> NDArray[np.bool_]:
 
 
 def real_changes(a: Times, b: Times) -> NDArray[np.bool_]:
-    """Those beyond both their own samples' noise and that between the runs, by Holm's method."""
+    """Which changes exceed both their samples' noise and that between runs, by Holm's method."""
     size = np.abs(changes(a, b))
     chances = np.fmax(_chance_by_samples(size, a, b), _chance_by_scatter(size, a, b))
     chances[~judged(a, b)] = 1.0
@@ -77,7 +79,7 @@ def real_changes(a: Times, b: Times) -> NDArray[np.bool_]:
 
 
 def _chance_by_samples(size: Array, a: Times, b: Times) -> Array:
-    """Welch's test. NaN where a side has no interval."""
+    """Each change's p-value by Welch's test. NaN where a side has no interval."""
     ours, theirs = a.variances, b.variances
     with np.errstate(invalid="ignore", divide="ignore"):
         freedom = (ours + theirs) ** 2 / (ours**2 / a.freedom + theirs**2 / b.freedom)
@@ -85,7 +87,10 @@ def _chance_by_samples(size: Array, a: Times, b: Times) -> Array:
 
 
 def _chance_by_scatter(size: Array, a: Times, b: Times) -> Array:
-    """Short products are noisier than long ones, so each is judged among those of its duration."""
+    """Each change's p-value beside the changes of products that take about as long.
+
+    Short products are noisier than long ones.
+    """
     each, sampled = changes(a, b), np.isfinite(a.errors + b.errors)
     chances = 2 * ndtr(-size / LEAST_NOISE)
     by_duration = np.argsort(a.seconds * b.seconds)
@@ -103,9 +108,10 @@ def _chance_by_scatter(size: Array, a: Times, b: Times) -> Array:
 
 
 def _chance_in_tails(values: Array) -> Array:
-    """Single timings stray much further than a normal law allows, and as often up as down.
+    """Each change's p-value, where each product was timed only once.
 
-    So the lighter of the two tails is taken for noise, and continued as an exponential one.
+    Single timings stray much further than a normal law allows, and as often up as down. So the
+    lighter of the two tails is taken for noise, and continued as an exponential one.
     """
     ordered, count = np.sort(values - np.median(values)), int(TAIL * len(values))
     tails = -ordered[: count + 1], ordered[-count - 1 :]
@@ -120,11 +126,13 @@ def _scatter(values: Array) -> float:
     It stays small when even half of the values have really moved.
     """
     gaps = np.abs(np.subtract.outer(values, values))[np.triu_indices(len(values), 1)]
-    return float(np.quantile(gaps, 0.25) / (math.sqrt(2) * ndtri(0.625)))
+    quartile = 0.25
+    if_normal = math.sqrt(2) * ndtri((1 + quartile) / 2)  # for a standard deviation of 1
+    return float(np.quantile(gaps, quartile) / if_normal)
 
 
 def pooled(seconds: Sequence[float]) -> tuple[float, float]:
     """The mean and its error, of a product that one side timed several times."""
     times = np.array(seconds)
-    error = stdtrit(len(times) - 1, 0.975) * times.std(ddof=1) / math.sqrt(len(times))
+    error = stdtrit(len(times) - 1, UPPER_95) * times.std(ddof=1) / math.sqrt(len(times))
     return float(times.mean()), float(error / times.mean())

@@ -1,1 +1,1 @@
-"""`fleetsearch measure`."""
+"""The `measure` command: the rates of the products that the user lists."""

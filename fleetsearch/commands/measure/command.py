@@ -1,4 +1,4 @@
-"""`fleetsearch measure`."""
+"""The Python function of `fleetsearch measure`."""
 
 from dataclasses import replace
 from pathlib import Path

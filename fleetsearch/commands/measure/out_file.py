@@ -24,7 +24,7 @@ def check_out(out: Path, inputs: Sequence[object]) -> None:
 
 
 def write_rows(frame: "DataFrame", out: Path, cut_short: bool) -> None:
-    """`attrs["out"]` then names the file."""
+    """Write the rows to `out`, or beside it, and name the file in `attrs["out"]`."""
     path, timed = out, int(frame.seconds.notna().sum())
     if cut_short and out.exists() and _holds_more(out, timed):
         marks = ("partial" if number == 1 else f"partial-{number}" for number in count(1))

@@ -17,6 +17,7 @@ from fleetsearch.tables.products import Listed, ProductList
 Backends = str | Callable | Sequence[str | Callable]
 
 MAX_SHAPES = 100_000
+NAMED_VALUES = 8  # in a note
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def dtype_names(dtype: object) -> list[str]:
 
 
 def _items(given: Any) -> list[Any]:
-    """Of a comma list, a collection, or one thing."""
+    """The items of a comma-separated list or of a collection. Anything else is one item."""
     if isinstance(given, str):
         return [item.strip() for item in given.split(",")]
     if isinstance(given, Iterable) and not callable(given):
@@ -73,7 +74,10 @@ def _items(given: Any) -> list[Any]:
 def listed_products(
     sides: dict[str, SizesOption | None], shapes: Shapes | None, storage: str, options: FleetOptions
 ) -> tuple[ProductList, FleetOptions]:
-    """Text that names no file names a study, whose backend is used unless another is given."""
+    """The products to time, and the options to time them with.
+
+    Text that names no file is taken as the name of a study, whose backend is then the default.
+    """
     if not isinstance(shapes, str) or os.path.lexists(shapes) or any(sides.values()):
         return wanted_products(sides, shapes, MAX_SHAPES), options
     from fleetsearch.commands.earlier_runs import like_earlier
@@ -95,7 +99,7 @@ def listed_products(
 def apply_options(
     listing: ProductList, dtypes: Sequence[str], layout: str | None, batch: SizesOption | None
 ) -> None:
-    """Each option's values take the place of the column of that name."""
+    """Replace the listing's types, layouts and batches with those that options give."""
     given: dict[str, Sequence[Any]] = {"dtype": dtypes, "layout": [layout] if layout else []}
     given["batch"] = [] if batch is None else parse_sizes("batch", batch)
     for name, values in given.items():
@@ -105,7 +109,7 @@ def apply_options(
         cleared: dict[str, Any] = {name: None}
         products = [product._replace(**cleared) for product in listing.products]
         if listed and (len(values) != len(listed) or listed != set(values)):
-            were = ", ".join(map(str, sorted(listed)[:8]))
+            were = ", ".join(map(str, sorted(listed)[:NAMED_VALUES]))
             listing.note(f"--{name} replaces the {name} of --shapes ({were})")
         if len(listed) > 1:  # rows that differed only in this are now the same
             products = list(dict.fromkeys(products))

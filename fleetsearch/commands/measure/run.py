@@ -29,7 +29,7 @@ def run_measure(
     inputs: Sequence[object],
     watcher: Watcher | None,
 ) -> "DataFrame":
-    """`inputs` may hold the paths of files that are read, which `out` must not overwrite."""
+    """Measure on a fleet. `inputs` may hold paths that are read, which `out` must not be."""
     if out is not None:
         check_out(Path(out), inputs)
     connection = Connection(options)
@@ -56,7 +56,7 @@ def run_measure(
 
 
 def _turns(bench: Bench, request: MeasureRequest, usual_layout: Layout) -> Iterator[Turns]:
-    """One for each model and product, in which the backends take turns."""
+    """One Turns for each model and product, in which the backends alternate."""
     backends = request.backends or [bench.fleet.setup.backend]
     for model, device in sorted(bench.devices.items()):
         if request.objective == "sustained":

@@ -1,4 +1,4 @@
-"""`fleetsearch roofline`."""
+"""The Python function of `fleetsearch roofline`."""
 
 from typing import TYPE_CHECKING, Any
 

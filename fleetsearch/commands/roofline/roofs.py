@@ -23,30 +23,32 @@ from fleetsearch.hardware.workloads import (
 from fleetsearch.measuring.bench import Bench
 from fleetsearch.measuring.turns import Turns
 from fleetsearch.records.results import Gemm, Measurement, combine
-from fleetsearch.records.roofline import Explained, Roofline, Transfer
+from fleetsearch.records.roofline import LARGEST_SIZES, Explained, Roofline, Transfer
 from fleetsearch.records.shape import Shape
 from fleetsearch.records.study import Card
 from fleetsearch.worker.bandwidth import transfer
 
 CHOOSING_BURSTS, BURSTS = 2, 5
 SWEEP_S, OPERATOR_S = 0.03, 0.15
+# A smaller copy is held back by its launch on a GPU, and fits a nearer cache on a CPU.
+LEAST_CACHE_SHARE = 1 / 16
 TRANSFER_SET_UP_S = 20.0  # a processor takes long to fill and check gigabytes
 
 
 def bandwidths(sweep: Sequence[Transfer], cache_bytes: int | None) -> tuple[float | None, ...]:
-    """The memory's and the cache's, each from the sizes that can only be its own."""
+    """The bandwidth of the memory and of the cache, each from sizes that show it alone."""
     if not sweep:
         return None, None
     if not cache_bytes:
         return sweep[-1].gbs, None
     beyond = [each.gbs for each in sweep if each.bytes_moved >= BEYOND_CACHE * cache_bytes]
-    # Smaller ones are held back by their launches on a GPU, and fit a nearer cache on a CPU.
-    within = [each.gbs for each in sweep if cache_bytes / 16 <= each.bytes_moved <= cache_bytes]
-    return median(beyond[-3:]) if beyond else None, max(within, default=None)
+    least_bytes = LEAST_CACHE_SHARE * cache_bytes
+    within = [each.gbs for each in sweep if least_bytes <= each.bytes_moved <= cache_bytes]
+    return median(beyond[-LARGEST_SIZES:]) if beyond else None, max(within, default=None)
 
 
 class RoofFinder:
-    """Fills `roofline` in as it goes, so that an interruption keeps what there is."""
+    """Measures one card's roofline, filling it in so that an interruption keeps what there is."""
 
     def __init__(self, bench: Bench, card: Card) -> None:
         self.bench, self.card, self.device = bench, card, card.device

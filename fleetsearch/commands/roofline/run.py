@@ -53,11 +53,13 @@ def run_roofline(
             bench.warm_up()
             for model in bench.devices:
                 _measure_model(bench, model, shapes, connection.table, finders)
-        sound = [finder for finder in finders.values() if finder.trusted]
-        kept = [finder for finder in sound if finder.roofline.compute or finder.roofline.sweep]
+        trusted = [finder for finder in finders.values() if finder.trusted]
+        kept = [finder for finder in trusted if finder.roofline.compute or finder.roofline.sweep]
         run.results = found = [finder.roofline for finder in kept]
         if not any(each.compute for each in found):
-            whys = [note for finder in sound for note in finder.roofline.notes] + card_notes(bench)
+            whys = [note for finder in trusted for note in finder.roofline.notes] + card_notes(
+                bench
+            )
             run.fail(f"no roof could be measured: {'; '.join(whys)}")
         for each in found:
             each.notes += card_notes(bench)

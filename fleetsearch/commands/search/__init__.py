@@ -1,1 +1,1 @@
-"""`fleetsearch search`."""
+"""The `search` command: the shape at which each device model multiplies fastest."""

@@ -119,7 +119,10 @@ class Campaign(Observer):
     # ---- The studies ----
 
     def _is_earlier_model(self, device: Device) -> bool:
-        """A program's device is named after it, so the same program may come under a new name."""
+        """Whether the device belongs to the study that is being continued.
+
+        A program's device is named after the program, so the same one may come under a new name.
+        """
         assert self._earlier
         return self._request.same_program or device.model == self._earlier.info.model
 
@@ -149,7 +152,7 @@ class Campaign(Observer):
         return ModelSearch(bench, device, study, storage.writer(study), request, space)
 
     def _file_unopened(self) -> None:
-        """Cards that never opened have no model, so the first study accounts for them."""
+        """Put the cards that never opened, and so have no model, into the first study."""
         if not (first := next(iter(self._searches.values()), None)):
             return
         cards = first.study.cards

@@ -1,4 +1,4 @@
-"""`fleetsearch search`."""
+"""The Python function of `fleetsearch search`."""
 
 from typing import TYPE_CHECKING, Any
 

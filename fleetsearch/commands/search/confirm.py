@@ -1,4 +1,4 @@
-"""From finalists to a headline. What chooses the winner is never what is reported of it."""
+"""From finalists to a headline. The winner is measured afresh, so its figure has no luck in it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -20,9 +20,9 @@ from fleetsearch.statistics.steady import BLOCK_S, whole_periods_s
 from fleetsearch.worker.work import BURST, SUSTAINED, Method
 
 FINALISTS = 6
-SOUGHT_RIVALS = 3  # for the burst's winner, in a search for the sustained rate
+SUSTAINED_RIVALS = 3  # for the burst's winner, in a search for the sustained rate
 NEAR_BURST = 0.98  # on an H200 the order by burst predicts the sustained order to about 1%
-UPSET = 1.005  # one period's rate is known to about this
+WINNING_MARGIN = 1.005  # over the leader: one period's rate is known to about this
 TURN_SETTLE_S = 0.1
 
 ByCard = dict[str, Measurement]  # one product's results, by UUID
@@ -82,7 +82,7 @@ class Confirmation:
         )
 
     def _own_burst(self, ranked: Iterable[Gemm], burst: ByCard) -> ByCard:
-        """The best of the study's own backend, if another supplied the burst rate."""
+        """The best burst of the study's own backend, if another backend supplied the headline."""
         backend, rounds = self._info.backend, self._info.source.figure_samples
         if all(each.backend == backend for each in burst.values()):
             return {}
@@ -102,7 +102,7 @@ class Confirmation:
             return {}, {}
         ran = next(iter(held.values()))
         leader = next(g for g in bursts if (g.shape, g.backend) == (ran.shape, ran.backend))
-        to_beat = UPSET * geometric_mean(each.tflops for each in held.values())
+        to_beat = WINNING_MARGIN * geometric_mean(each.tflops for each in held.values())
         able = [gemm for gemm, rate in bursts.items() if gemm != leader and rate > to_beat]
         if not (rivals := self._rivals(able, bursts, leader, searched_best)):
             return held, {}
@@ -110,7 +110,9 @@ class Confirmation:
         turn_s = whole_periods_s(BLOCK_S, period_s)
         turn = Method("sustained", settle_s=TURN_SETTLE_S, measure_s=turn_s, period_s=period_s)
         rates, speeds = rank(self._time([leader, *rivals], 1, turn, "comparing them under load"))
-        winners = [gemm for gemm, rate in rates.items() if rate > UPSET * rates.get(leader, 0)]
+        winners = [
+            gemm for gemm, rate in rates.items() if rate > WINNING_MARGIN * rates.get(leader, 0)
+        ]
         return self._first(winners, 1, SUSTAINED, doing) or held, speeds
 
     def _rivals(
@@ -118,7 +120,7 @@ class Confirmation:
     ) -> list[Gemm]:
         """The finalists that get a turn under load against the leader."""
         if self._info.settings.get("objective") == "sustained":
-            return sorted(ranked, key=lambda gemm: gemm.shape != searched_best)[:SOUGHT_RIVALS]
+            return sorted(ranked, key=lambda gemm: gemm.shape != searched_best)[:SUSTAINED_RIVALS]
         # Another backend's kernel is the likeliest to use its energy differently.
         near = [gemm for gemm in ranked if bursts[gemm] > NEAR_BURST * bursts[leader]]
         return sorted(near, key=lambda gemm: gemm.backend == leader.backend)[:1]

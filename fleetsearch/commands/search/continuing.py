@@ -21,7 +21,7 @@ def check_same(study: Study, **now: str | None) -> None:
 
 
 def check_program(study: Study, command: str | None) -> None:
-    """A study of format 1 knows its program only by name, which is part of its device model."""
+    """Refuse another `--command`. A study of format 1 has no digest, and is checked by model."""
     stored = study.info.settings.get("command")
     if command and stored and stored != command_digest(command):
         raise InputError(
@@ -31,7 +31,7 @@ def check_program(study: Study, command: str | None) -> None:
 
 
 def continued(before: StudyInfo, now: StudyInfo) -> StudyInfo:
-    """A study that outlives an upgrade names both versions."""
+    """The description of a continued study. It names both versions of what was upgraded."""
     versions = before.versions | {
         name: f"{before.versions[name]}, then {version}" if name in before.versions else version
         for name, version in now.versions.items()
@@ -41,6 +41,9 @@ def continued(before: StudyInfo, now: StudyInfo) -> StudyInfo:
 
 
 def stays_quarantined(study: Study, card: Card) -> bool:
-    """Other faults may have been the host's, so the card gets the control again."""
+    """Whether a card that an earlier run quarantined stays out of service.
+
+    Its other faults may have been the host's, so after those it gets the control again.
+    """
     kinds = {each.fault.kind for each in study.incidents if each.card == card.device.uuid}
     return not card.trusted or FaultKind.HARDWARE in kinds

@@ -119,7 +119,7 @@ class ModelSearch:
             self._drop_headline()
 
     def _save_cards(self) -> None:
-        """Save them if anything has changed that outlasts a recovery."""
+        """Save the cards if anything has changed that outlasts a recovery."""
         lasting: list[tuple[object, ...]] = [
             (uuid, card.reason and card.state, card.wrong_answers)
             for uuid, card in self.study.cards.items()

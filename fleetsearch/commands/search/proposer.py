@@ -17,20 +17,21 @@ from fleetsearch.samplers.guided import GuidedSampler
 from fleetsearch.samplers.space import Space
 
 ASKS = 5  # a sampler that repeats itself this often is answered with a random shape
-GAIN = 0.005
-PATIENCE = 100
+LEAST_GAIN = 0.005  # a smaller gain on the best score does not count as progress
+PATIENCE = 100  # the fewest trials without progress that stop a search
 
 
-def stalled(trials: int, last_gain_at: int) -> bool:
-    """The stopping rule for samplers with none of their own."""
+def is_stagnant(trials: int, last_gain_at: int) -> bool:
+    """Whether to stop a sampler that has no stopping rule of its own."""
     return trials - last_gain_at >= max(PATIENCE, last_gain_at)
 
 
 class Proposer:
-    """The sampler's study is in memory, so that the database is never on a device's path.
+    """Proposes the shapes of one study, through an Optuna sampler.
 
-    Only the guided sampler sees sizes. The others search the axes' indices, which keeps a list
-    of sizes in order and lets a table's rows be reached.
+    The sampler's study is in memory, so that no device waits for the database. Only the guided
+    sampler sees sizes. The others search the axes' indices, which keeps a list of sizes in order
+    and lets a table's rows be reached.
     """
 
     def __init__(
@@ -124,10 +125,10 @@ class Proposer:
         return TrialState.PRUNED if self._name == "tpe" else TrialState.FAIL
 
     def tell(self, shape: Shape, score: float | None) -> None:
-        """None for a shape that failed."""
+        """Tell the sampler a shape's score, which is None if the shape failed."""
         self._taken.add(shape)
         self._scores[shape] = score
-        if score and score > self._best * (1 + GAIN):
+        if score and score > self._best * (1 + LEAST_GAIN):
             self._best, self._last_gain_at = score, len(self._scores)
         if trial := self._asked.pop(shape, None):
             self._study.tell(trial, score, self._state(score))
@@ -143,7 +144,7 @@ class Proposer:
             )
 
     def ban(self, shape: Shape) -> None:
-        """For a shape that failed outside a trial."""
+        """Keep the sampler from a shape that failed outside a trial."""
         if shape not in self._taken:
             self.tell(shape, None)
 
@@ -151,4 +152,4 @@ class Proposer:
         sampler = self._study.sampler
         if isinstance(sampler, GuidedSampler | DESampler):
             return self._best > 0 and sampler.converged(self._study)
-        return self._name != "grid" and stalled(len(self._scores), self._last_gain_at)
+        return self._name != "grid" and is_stagnant(len(self._scores), self._last_gain_at)

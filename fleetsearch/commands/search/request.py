@@ -11,12 +11,13 @@ from fleetsearch.records.sizes import Sizes, parse_sizes, sizes_text
 if TYPE_CHECKING:
     from fleetsearch.records.study import StudyInfo
 
+MAX_SEED = 2**31 - 1
 SAMPLERS = ("guided", "de", "tpe", "cmaes", "random", "grid")
 
 
 @dataclass(frozen=True)
 class SearchRequest:
-    """None means not given: a continued study then keeps its own."""
+    """The options of `search`. Where one is None, a continued study keeps its own."""
 
     axes: tuple[Sizes | None, ...]
     sampler: str | None = None
@@ -37,8 +38,8 @@ class SearchRequest:
         check_choice("layout", self.layout, get_args(Layout))
         check_positive(trials=self.trials, time=self.time, peak=self.peak)
         check_positive(bandwidth=self.bandwidth, sm_count=self.sm_count)
-        if not 0 <= self.seed < 2**31:
-            raise InputError(f"--seed must be from 0 to {2**31 - 1}")
+        if not 0 <= self.seed <= MAX_SEED:
+            raise InputError(f"--seed must be from 0 to {MAX_SEED}")
 
     def completed(self, earlier: "StudyInfo | None") -> "SearchRequest":
         """Fill the gaps from the study that is being continued, then from the defaults."""

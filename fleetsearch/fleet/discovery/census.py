@@ -20,6 +20,8 @@ met_early: list[Fault] = []  # by this process, before it became a worker
 
 @dataclass(frozen=True)
 class Census:
+    """The GPUs that one host has."""
+
     nvidia: int = 0  # whole GPUs and MIG slices
     sliced: bool = False
     others: dict[str, int] = field(default_factory=dict)  # by maker
@@ -42,7 +44,7 @@ class Census:
 
 
 def take_census(root: Path = Path("/")) -> Census:
-    """Runs on the host. It starts no GPU's runtime."""
+    """Count the GPUs of the host that this runs on, without starting any GPU's runtime."""
     makers = [
         _VENDORS.get(vendor.read_text().strip())
         for vendor in root.glob("sys/class/drm/renderD*/device/vendor")
@@ -58,12 +60,14 @@ def take_census(root: Path = Path("/")) -> Census:
 
 @dataclass(frozen=True)
 class Opened:
+    """The result of a worker's first job."""
+
     device: Device
     in_sight: int  # the devices that this worker could have opened by another index
 
 
 def open_device(session: Session) -> Opened:
-    """A worker's first job. torch finds the accelerators that Ray has no library to count."""
+    """Open the worker's device, and count the accelerators that torch sees and Ray may not."""
     for fault in met_early:
         raise DeviceError(fault.kind, fault.message, fault.code)
     device = session.open()[1]

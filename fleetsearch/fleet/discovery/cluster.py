@@ -20,6 +20,8 @@ ADDRESS = re.compile(r"(ray://)?(?:([\w.-]+)|\[([\w:.%]+)\])(?::(\d{1,5}))?")
 
 @dataclass(frozen=True)
 class Address:
+    """Where a cluster's head listens."""
+
     host: str
     port: int
     client: bool = False  # whether it is Ray Client's
@@ -42,6 +44,8 @@ class Address:
 
 @dataclass(frozen=True)
 class Cluster:
+    """A cluster to join, and the hosts that it should have."""
+
     address: Address
     file: Path | None = None  # that describes it
     hosts: tuple[str, ...] = ()  # that are expected
@@ -59,6 +63,8 @@ class Cluster:
 
 @dataclass(frozen=True)
 class NoCluster:
+    """The decision to run on this machine alone."""
+
     reason: str | None = None  # given where the user may expect one
 
 

@@ -18,6 +18,8 @@ Word = Annotated[str, msgspec.Meta(pattern=r"^[^\s-]\S*$")]
 
 @dataclass(frozen=True)
 class Provider:
+    """The file's `provider` section."""
+
     type: str
     head_ip: Word | None = None
     worker_ips: tuple[Word, ...] = ()
@@ -26,6 +28,8 @@ class Provider:
 
 @dataclass(frozen=True)
 class Auth:
+    """The file's `auth` section."""
+
     ssh_user: Word
     ssh_private_key: str | None = None
     ssh_proxy_command: str | None = None

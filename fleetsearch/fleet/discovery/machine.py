@@ -21,6 +21,8 @@ MASK = "CUDA_VISIBLE_DEVICES"
 
 @dataclass(frozen=True)
 class Machine:
+    """The backend and the GPUs of a local run."""
+
     backend: str
     mask: list[str] | None = None  # the GPUs to give Ray. None: it finds the accelerators itself
     gpus: list[LocalGpu] = field(default_factory=list)
@@ -67,7 +69,7 @@ def _torch_mask() -> list[str] | None:
 
 
 def translate_amd_mask() -> None:
-    """Ray refuses ROCR_VISIBLE_DEVICES alone, as Slurm sets it. HIP counts within that mask."""
+    """Turn Slurm's ROCR_VISIBLE_DEVICES, which Ray refuses alone, into a mask for HIP."""
     if (mask := os.environ.get("ROCR_VISIBLE_DEVICES")) is not None:
         shown = [item for item in mask.split(",") if item.strip()]
         os.environ.setdefault("HIP_VISIBLE_DEVICES", ",".join(map(str, range(len(shown)))))

@@ -23,6 +23,8 @@ MASKS = (
 
 
 class Places:
+    """The rule that says which devices of a node get a slot."""
+
     def __init__(self, setup: Setup, options: FleetOptions, machine: Machine | None) -> None:
         self.setup, self.options, self.machine = setup, options, machine
         self._traits = loaded_traits(setup.backend, setup.code)

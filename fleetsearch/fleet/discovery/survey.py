@@ -42,7 +42,7 @@ class Survey:
 
     @property
     def tasks(self) -> list[Any]:
-        """Those of the censuses that are under way."""
+        """The tasks of the censuses that are under way."""
         return [wait.task for _, _, wait in self._censuses]
 
     def collect(self, results: Mapping[Any, Any]) -> None:

@@ -26,7 +26,7 @@ def driving(connect: Callable[[], None]) -> Iterator[None]:
 
 @contextmanager
 def _own_sigterm() -> Iterator[None]:
-    """Ray's native code takes SIGTERM to dump a stack, and leaves it fatal when it stops."""
+    """Keep our handler of SIGTERM, which Ray's native code replaces and then leaves fatal."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield
@@ -36,9 +36,10 @@ def _own_sigterm() -> Iterator[None]:
 
 
 def _shut_down() -> None:
-    """Ray exits the process if any thread frees one of its references while it is shutting down.
+    """Shut Ray down with the garbage collector paused.
 
-    The garbage collector could, in the thread that writes the study, so it is paused.
+    Ray exits the process if any thread frees one of its references meanwhile, and the collector
+    could do so in the thread that writes the study.
     """
     collecting = gc.isenabled()
     gc.disable()

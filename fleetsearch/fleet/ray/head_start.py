@@ -52,7 +52,7 @@ def head_starts(
 
 
 def _open_gpu(backend: str) -> None:
-    """An error ends this process, and an ordinary worker then meets it again and reports it."""
+    """Open the GPU. An error ends this process, and an ordinary worker then reports it."""
     import fleetsearch.worker.work  # noqa: F401
 
     kind = backend_class(backend)

@@ -69,7 +69,7 @@ def start_local(folder: str, cores: int, **options: Any) -> None:
 
 @contextmanager
 def local_settings() -> Iterator[None]:
-    """For the life of a local Ray, whose token and settings are in the environment by now."""
+    """Put a local Ray's token and settings into effect, from the environment, while it runs."""
     os.environ.pop(JOB_VARIABLE, None)  # a submitted job's files are in its cluster, not here
     kill_all = node.Node.kill_all_processes
 
@@ -102,10 +102,11 @@ def _adjusted(start: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextmanager
 def guarded_detection() -> Iterator[None]:
-    """Ray labels a node with the name of NVML's card 0, and does not start if that is dead.
+    """Guard Ray's search for accelerators against a dead card and against calling out.
 
-    Where it sees what may be a TPU, which for some versions is any VFIO device, it asks Google's
-    metadata service.
+    Ray labels a node with the name of NVML's card 0, and does not start if that card is dead. Where
+    it sees what may be a TPU, which for some versions is any VFIO device, it asks Google's metadata
+    service.
     """
     ask = NvidiaGPUAcceleratorManager.get_current_node_accelerator_type
 
@@ -161,7 +162,7 @@ def driver_settings() -> Iterator[None]:
 
 
 def submitted_runtime_env() -> dict[str, Any]:
-    """That of the `ray job submit` under which this process runs, if any."""
+    """The runtime environment of the `ray job submit` that runs this process, if any."""
     return json.loads(os.environ.get(JOB_VARIABLE, "{}")).get("runtime_env") or {}
 
 

@@ -45,7 +45,7 @@ def join(cluster: Cluster, backend: str | None) -> Iterator[None]:
 
 
 def _drive(connect: Callable[[], None], stack: ExitStack) -> None:
-    """The head forks a server for each Ray Client, and a race in gRPC now and then kills it."""
+    """Connect as a driver, and retry: a race in gRPC now and then kills a Ray Client's server."""
     for left in reversed(range(CLIENT_TRIES)):
         try:
             stack.enter_context(driving(connect))

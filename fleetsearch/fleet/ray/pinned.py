@@ -34,6 +34,8 @@ KILLED_FOR_MEMORY = Fault(FaultKind.HOST_MEMORY, "the worker was killed to free 
 RESET_S = 600.0
 STRAY_TRIES = 5
 
+NODE_SHARE = 0.001  # of a node's own resource: enough to hold a worker there
+
 
 class RayHosts:
     """The nodes of the Ray to which this process is connected."""
@@ -112,11 +114,13 @@ def result_of(task: Any) -> Any:
 
 
 class PinnedWorker:
+    """The Worker on Ray."""
+
     def __init__(self, place: Place, call: Any, python: str | None = None) -> None:
         self.place, self._call = place, call
         self._python = {"py_executable": python} if python else {}
         self._bundle = (
-            {place.resource: 1.0} if place.resource else {f"node:{place.node.address}": 0.001}
+            {place.resource: 1.0} if place.resource else {f"node:{place.node.address}": NODE_SHARE}
         )
         # Without the selector, Ray would move the group to another host's GPU when this one dies.
         selector = [{"ray.io/node-id": place.node.id}]

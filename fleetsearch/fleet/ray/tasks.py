@@ -25,19 +25,21 @@ _gpu: str | None = None
 
 @dataclass(frozen=True)
 class Greeting:
+    """What a new worker process says of itself."""
+
     process: tuple[int, str] | None
     accelerator: str | None  # Ray's id for it: an index or a UUID
     oom_kills: int
 
 
 def call(packed: bytes) -> bytes:
-    """Ray passes bytes as they are, which is quicker than its handling of each object."""
+    """Call a pickled function. Ray passes bytes as they are, which is quicker than objects."""
     function, args = cloudpickle.loads(packed)
     return cloudpickle.dumps(function(*args))
 
 
 def greet(resource: str | None, gpu: str | None) -> Greeting:
-    """A worker's first task. It touches no device, so it answers even if the card is dead."""
+    """Identify a new worker. This touches no device, so it answers even if the card is dead."""
     global _anchor, _gpu
     _anchor = ray.put(0)  # Ray kills idle workers, except those that own an object
     _start_guard()

@@ -17,6 +17,8 @@ SERIES = {"pass": "card", "warn": "slow", "fail": "very slow"}
 
 @dataclass(frozen=True)
 class CardComparison:
+    """The cards' rates on one product that they all ran."""
+
     name: str
     basis: str
     tflops: dict[str, float]  # by UUID
@@ -25,6 +27,8 @@ class CardComparison:
 
 @dataclass(frozen=True)
 class CardRow:
+    """One card's line in the report's table."""
+
     uuid: str
     card: Card
     trials: int

@@ -19,6 +19,8 @@ STYLES = {  # the symbols tell them apart in black and white
 
 
 class Mark(NamedTuple):
+    """One card's point in the plot."""
+
     device: Device
     of_median: float
     grade: Grade
@@ -26,7 +28,7 @@ class Mark(NamedTuple):
 
 
 def side_by_side(cards: Sequence[Mark]) -> Plot | None:
-    """Each card against the median of its like, in order of host, so that a slow host shows."""
+    """The plot of each card against its model's median, in order of host."""
     if len(cards) < 2:
         return None
     cards = sorted(cards, key=lambda card: (card.device.host, card.device.index))
@@ -60,5 +62,5 @@ def side_by_side(cards: Sequence[Mark]) -> Plot | None:
 
 
 def _short(host: str) -> str:
-    """Hosts of one fleet tend to differ at the end."""
+    """A long name cut to its end, where the hosts of one fleet tend to differ."""
     return host if len(host) <= NAME_LENGTH else f"\N{HORIZONTAL ELLIPSIS}{host[-NAME_LENGTH:]}"

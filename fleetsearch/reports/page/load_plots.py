@@ -13,7 +13,7 @@ MOST_PEERS = 8
 
 
 def sustained_run(measured: Measurement) -> Plot | None:
-    """Both axes span the same shares, so the lines coincide where the clock sets the rate."""
+    """The plot of rate and clock over time. The lines coincide where the clock sets the rate."""
     if len(measured.series) < 2:
         return None
     per, (times, rates, _) = unit(measured.dtype), zip(*measured.series, strict=True)
@@ -41,7 +41,7 @@ def sustained_run(measured: Measurement) -> Plot | None:
 
 
 def timeline(card: CardAudit, like: Sequence[CardAudit]) -> Plot | None:
-    """Beside an even sample of the like cards that passed."""
+    """The plot of a card's rate over time, beside a sample of the like cards that passed."""
     if not card.timeline:
         return None
     peers = [each for each in like if each.verdict == "pass" and each.timeline]

@@ -10,11 +10,12 @@ Plot = dict[str, Any]
 INK, GREY, GRID = "#1b2430", "#7b8694", "#e6e9ee"
 BLUE, GREEN, AMBER, RED = "#2563b0", "#177a4c", "#c27a00", "#c0292e"
 MAGENTA = "#c2188b"
-LOG_TICKS = (1, 2, 5)
+LOG_TICKS, MOST_FINE_DECADES = (1, 2, 5), 3.5  # a longer axis has ticks at powers of ten alone
+MARGIN, LEAST_LOG_MARGIN = 0.05, 0.1  # at each end of an axis: a share of it, and decades
 
 
 def label(text: object) -> str:
-    """Plotly reads tags and entities in every label."""
+    """Text escaped for plotly, which reads tags and entities in every label."""
     return html.escape(str(text), quote=False)
 
 
@@ -28,16 +29,18 @@ def span(values: Iterable[float], least: float = 0.04) -> list[float]:
     """A range that holds the values, and is at least this share of the highest wide."""
     ordered = sorted(values)
     low, high = ordered[0], ordered[-1]
-    margin = max(0.05 * (high - low), (least * high - (high - low)) / 2)
+    margin = max(MARGIN * (high - low), (least * high - (high - low)) / 2)
     return [max(0.0, low - margin), high + margin]
 
 
 def log_axis(title: str, values: Iterable[float]) -> Plot:
-    """Ticks at 1, 2 and 5, in full: plotly's own show a bare 2 for both 20 and 200."""
+    """A logarithmic axis with full labels, as plotly's own show a bare 2 for both 20 and 200."""
     logs = [math.log10(value) for value in values]
-    margin = max(0.1, (max(logs) - min(logs)) / 20)
+    margin = max(LEAST_LOG_MARGIN, MARGIN * (max(logs) - min(logs)))
     low, high = min(logs) - margin, max(logs) + margin
-    steps = range(1, 10) if high - low < 1 else LOG_TICKS if high - low < 3.5 else (1,)
+    steps = (
+        range(1, 10) if high - low < 1 else LOG_TICKS if high - low < MOST_FINE_DECADES else (1,)
+    )
     powers = range(math.floor(low), math.ceil(high) + 1)
     ticks = [step * 10.0**power for power in powers for step in steps]
     texts = [f"{tick:,.0f}" if tick >= 1 else f"{tick:g}" for tick in ticks]
@@ -47,7 +50,7 @@ def log_axis(title: str, values: Iterable[float]) -> Plot:
 def points(
     name: str, x: Sequence[float], y: Sequence[float], text: Iterable[str], **marker: Any
 ) -> Plot:
-    """`text` shows under the pointer."""
+    """A trace of markers. `text` shows under the pointer."""
     crowded = len(x) > 1000
     return {
         "type": "scatter",

@@ -36,7 +36,7 @@ _REMARK = re.compile(
     "^(answers not checked|speed not judged|unknown|unlike most|another)|not confirmed$"
 )
 
-Values = dict[str, Any]
+TemplateValues = dict[str, Any]
 
 
 def render(study: Study, storage: str) -> str:
@@ -62,7 +62,7 @@ def _utc(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds))
 
 
-def _common(study: Study) -> Values:
+def _common(study: Study) -> TemplateValues:
     # What a card was blamed for comes first, so that a long list never hides it.
     declined = [each for each in study.incidents if each.verdict == Verdict.INFEASIBLE]
     others = [each for each in study.incidents if each.verdict != Verdict.INFEASIBLE]
@@ -82,7 +82,7 @@ def _common(study: Study) -> Values:
 
 
 def _outcomes(study: Study) -> list[str]:
-    """Several faults may go to one verdict, so each is counted in what it is about."""
+    """The faults' verdicts, each counted in shapes or cards, since it may have several faults."""
     groups = defaultdict(list)
     for each in study.incidents:
         groups[each.verdict].append(each)
@@ -100,7 +100,7 @@ def _outcomes(study: Study) -> list[str]:
 
 
 def _versions(study: Study) -> dict[str, str]:
-    """Where hosts differ, each version names its own."""
+    """The versions to show. Where hosts differ, each version names its hosts."""
     hosts: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for card in study.cards.values():
         for name, version in card.device.versions.items():
@@ -112,7 +112,7 @@ def _versions(study: Study) -> dict[str, str]:
     }
 
 
-def _search(study: Study, storage: str) -> Values:
+def _search(study: Study, storage: str) -> TemplateValues:
     drawn, compared, headline = SearchPlots(study), comparisons(study), study.headline
     roofs = best_roofs(study, storage)
     plots = {f"cards-{each.name}": side_by_side([*each.marks.values()]) for each in compared}
@@ -137,7 +137,7 @@ def _search(study: Study, storage: str) -> Values:
     }
 
 
-def _audit(study: Study) -> Values:
+def _audit(study: Study) -> TemplateValues:
     audit = msgspec.convert(study.sections.get("audit"), Audit | None)
     if not audit:
         return {"audit": None}
@@ -176,7 +176,7 @@ def _audit(study: Study) -> Values:
     }
 
 
-def _roofline(study: Study) -> Values:
+def _roofline(study: Study) -> TemplateValues:
     roofline = msgspec.convert(study.sections.get("roofline"), Roofline | None)
     if not roofline:
         return {"roofline": None}

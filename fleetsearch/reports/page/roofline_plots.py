@@ -39,7 +39,7 @@ def measured_roofs(roofline: Roofline) -> Plot | None:
 
 
 def _products(roofline: Roofline) -> list[Plot]:
-    """Those that were timed. With none, where typical ones would meet the roof."""
+    """The products that were timed or, with none, where typical ones would meet the roof."""
     dtype, ridge = roofline.device.dtype, roofline.ridges.get(roofline.device.dtype)
     if not (ridge and roofline.memory_gbs):
         return []

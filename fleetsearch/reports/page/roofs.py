@@ -16,18 +16,22 @@ from fleetsearch.storage.studies import Storage
 
 
 class Roof(NamedTuple):
+    """One ceiling, and where its figure comes from."""
+
     value: float
     source: str
 
 
 @dataclass(frozen=True)
 class Roofs:
+    """The compute roof and the memory roof."""
+
     compute: Roof | None = None  # TFLOP/s
     memory: Roof | None = None  # GB/s
 
 
 def stated_roofs(study: Study) -> Roofs:
-    """The datasheet's, or those that the user gave."""
+    """The datasheet's roofs, or those that the user gave."""
     device = device_of(study, next(iter(study.cards), ""))
 
     def stated(value: float | None, datasheet: float | None, option: str) -> Roof | None:
@@ -57,7 +61,7 @@ def best_roofs(study: Study, url: str) -> Roofs:
 
 
 def _rooflines(study: Study, url: str) -> list[tuple[str, Roofline]]:
-    """Oldest first."""
+    """The stored rooflines that suit the study, oldest first."""
     wanted = "roofline", study.info.model, study.info.device_kind
     try:
         storage = Storage(url, write=False)

@@ -19,11 +19,14 @@ from fleetsearch.reports.trials import timing
 
 MOST_POINTS = 12_000  # a browser draws each as an element of its own
 FEWEST_CELLS, MOST_CELLS = 12, 48  # along one side of the map
+# A rate is far below the rest at so many interquartile ranges below the lower quartile, unless it
+# is still this share of that quartile.
+FAR_QUARTILE_GAPS, NEVER_FAR = 3, 0.97
 LEAST_COLOUR_SPAN = 0.2  # of the best rate, so that noise stays one colour
 
 
 class SearchPlots:
-    """Trials on a card that ever gave a wrong answer are drawn apart, and are never the best."""
+    """The plots of a search. Trials of a card that gave a wrong answer are drawn apart."""
 
     def __init__(self, study: Study) -> None:
         self.study, self.unit = study, unit(study.info.dtype)
@@ -45,7 +48,7 @@ class SearchPlots:
         self.sides = [side for side in "mnk" if len({getattr(s, side) for s in shapes}) > 1][:2]
 
     def convergence(self) -> Plot:
-        """The axis fits the bulk of the trials. Those far below, and failures, line its foot."""
+        """The plot of the trials in order. Failures and very slow ones line its foot."""
         trials = self.study.trials
         failed = [trial for trial in trials if trial.verdict][:: self.stride]
         ends = [trials[0].number, trials[-1].number]
@@ -54,10 +57,11 @@ class SearchPlots:
         steps = {n: tflops for i, (n, tflops) in pairs if not i or tflops > best[i - 1]}
         steps |= {ends[1]: best[-1]} if best else {}
         sought = self.study.info.settings.get("objective") == "sustained"
-        confirmed = [(n, m) for n, m in self.confirmed if (m.settled is not None) == sought]
+        confirmed = [(n, m) for n, m in self.confirmed if m.sustained == sought]
         rates = [each.tflops for each in self.study.measurements]
         low, high = np.quantile(rates, [0.25, 0.75])
-        bulk = [each for each in rates if each >= min(low - 3 * (high - low), 0.97 * low)]
+        least = min(low - FAR_QUARTILE_GAPS * (high - low), NEVER_FAR * low)
+        bulk = [each for each in rates if each >= least]
         span = draw.span([*bulk, *(each.tflops for _, each in confirmed)])
         traces = self._trials(lambda number, _: number)
         for trace in traces:

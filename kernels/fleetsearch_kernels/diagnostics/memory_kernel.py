@@ -61,7 +61,7 @@ def make_sweep(threads: int, most_words: int) -> Callable[..., None]:
         new_start: int,
         report: int,
     ) -> None:
-        """`begin` and `end` are offsets from `base`, in whole blocks of four hops."""
+        """Sweep from `begin` to `end`, which are offsets from `base` in blocks of four hops."""
         offset = begin + np.int64(cuda.blockIdx.x) * 4 * hop + 16 * cuda.threadIdx.x
         tally = 0, 0, 0, 0
         while offset < end:

@@ -32,7 +32,7 @@ _ALL_BITS = 2**64 - 1
 
 @dataclass(frozen=True)
 class Pattern:
-    """The 64-bit word at an address is `address / 8 * step + start`.
+    """A pattern of memory, in which the 64-bit word at an address is `address / 8 * step + start`.
 
     With an odd step no two words are alike, so two addresses that share a cell show.
     """
@@ -49,6 +49,8 @@ class Pattern:
 
 
 class Chunk(NamedTuple):
+    """One allocation of device memory."""
+
     address: int
     size_bytes: int
 
@@ -64,7 +66,7 @@ class Errors(NamedTuple):
 
 
 def patterns(count: int) -> list[Pattern]:
-    """The same each time. After the first come all zeros, and bits that alternate."""
+    """A fixed sequence of patterns. The second is all zeros, and the third alternates its bits."""
     drawn = np.random.default_rng(0).integers(2**64, size=(count, 2), dtype=np.uint64).tolist()
     first, *rest = (Pattern(step | 1, start) for step, start in drawn)
     return [first, Pattern(0, 0), Pattern(0, _ALL_BITS // 3), *rest][:count]
@@ -72,7 +74,7 @@ def patterns(count: int) -> list[Pattern]:
 
 @contextmanager
 def borrowed(gpu: Gpu, size_bytes: int) -> Iterator[list[Chunk]]:
-    """As much of `size_bytes` as the driver will give."""
+    """Allocate as much of `size_bytes` as the driver will give, and free it afterwards."""
     chunks, most_bytes = [], LARGEST_CHUNK_BYTES
     with ExitStack() as buffers:
         while wanted := min(most_bytes, size_bytes) // PAGE_BYTES * PAGE_BYTES:
@@ -119,5 +121,11 @@ def _arguments(pattern: Pattern | None) -> list[int]:
 
 
 def _errors(chunk: Chunk, words: int, every_bit: int, low: int, high: int) -> Errors:
+    """Unpack a chunk's report.
+
+    The top half of `low` and of `high` counts down to the first bad word, so that an atomic maximum
+    finds it. Their bottom halves hold the two halves of that word's wrong bits.
+    """
     address = chunk.address + 8 * (MOST_WORDS - (low >> 32))
-    return Errors(chunk, words, every_bit, address, (high & 0xFFFFFFFF) << 32 | low & 0xFFFFFFFF)
+    first_bits = (high & 0xFFFFFFFF) << 32 | low & 0xFFFFFFFF
+    return Errors(chunk, words, every_bit, address, first_bits)

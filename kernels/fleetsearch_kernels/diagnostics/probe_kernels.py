@@ -69,7 +69,7 @@ def make_elementwise(threads: int, operators: tuple[str, ...]) -> Callable[..., 
 
 
 def make_row_sum(threads: int, row_length: int) -> Callable[..., None]:
-    """A warp sums each row. `row_length` is a multiple of 512."""
+    """Make the kernel in which a warp sums each row. `row_length` is a multiple of 512."""
     row_bytes = 4 * row_length
 
     def row_sum(x: int, out: int) -> None:

@@ -23,6 +23,8 @@ _FLOAT32 = np.dtype(np.float32)
 
 @dataclass(frozen=True)
 class Operator:
+    """How one memory-bound operator is launched and checked."""
+
     reference: Callable[..., np.ndarray]
     output: np.dtype = _FLOAT32
     inputs: int = 1

@@ -15,7 +15,7 @@ COPY_BYTES = 32 * MIB  # long enough that starting a copy hardly counts
 
 
 class RoundTrips:
-    """Each trip sends what the last brought back, so an error in any copy stays to be seen.
+    """Copies to the device and back. Each trip sends what the last brought, so errors persist.
 
     It takes over the arena, and its host memory lasts until the arena is next claimed.
     """

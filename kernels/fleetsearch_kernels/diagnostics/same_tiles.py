@@ -33,10 +33,10 @@ def kernels(capability: tuple[int, int]) -> list[Kernel]:
 
 
 class SameTiles:
-    """A repeats one tile's rows, and B is one tile wide. It takes over the arena.
+    """A product in which A repeats one tile's rows, and B is one tile wide.
 
-    A and C have room for a few more tiles than there are SMs. Shifting them along gives each
-    place in memory to another SM, which tells a bad SM from bad memory.
+    It takes over the arena. A and C have room for a few more tiles than there are SMs. Shifting
+    them along gives each place in memory to another SM, which tells a bad SM from bad memory.
     """
 
     def __init__(self, gpu: Gpu, variant: Variant) -> None:

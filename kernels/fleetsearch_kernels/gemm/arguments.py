@@ -11,6 +11,8 @@ OPERANDS, OUTPUT, SCHEDULE = "lrlrr", "lrlrr", "rrrrrrrrl"  # their letters in a
 
 
 class Operands(NamedTuple):
+    """Where A and B lie in device memory."""
+
     a: int
     a_pitch_bytes: int
     b: int
@@ -24,6 +26,8 @@ class Operands(NamedTuple):
 
 
 class Output(NamedTuple):
+    """Where C, and the partial sums of split tiles, lie in device memory."""
+
     c: int
     pitch_bytes: int
     partials: int  # a row-major tile of accumulators for each block of each split piece

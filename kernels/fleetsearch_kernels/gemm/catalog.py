@@ -36,10 +36,21 @@ LAYOUTS = ("nt", "nn", "tn")
 # For each fixed side of a wgmma tile, the registers that a thread has for sums and held results.
 _SUM_REGISTERS = {64: 200, 128: 200, 192: 120, 256: 66}
 _CLUSTERS = (1, 1), (2, 1), (1, 2)
+_MOST_STAGES = 12
+_LARGEST_FITTED_AREA = 192 * 192
+_LARGEST_DIRECT_AREA = 64 * 48  # for a larger tile, stores through shared memory always pay
+_LARGEST_FP8_AREA = 128 * 192
+_FINE_SIDES_BELOW = 128  # from here on, a fitted tile's free side goes in steps of 16, and not of 8
+_NARROW_TRANSPOSED_SIDES = 16, 48, 80  # those that need few boxes, though no multiples of 32
+# The most shared memory that a block may have, in KiB.
+_SHARED_KIB = {(8, 0): 163, (8, 7): 163, HOPPER: 227, (10, 0): 227, (10, 3): 227}
+_LEAST_KIB_FROM_AMPERE, _LEAST_KIB = 99, 48
+_ROOMY_BYTES = 128 * 1024  # with more shared memory than this, mma keeps a stage more
+_WIDENED_FP8_SPEED = 0.7  # of the 128 by 64 tile, which is then the best
 
 
 def families(dtype: str, capability: Capability, layout: str = "nt") -> list[str]:
-    """Those that can multiply this type on this device, fastest first."""
+    """The families that can multiply this type on this device, fastest first."""
     return [
         family
         for family, first in FAMILIES.items()
@@ -50,14 +61,14 @@ def families(dtype: str, capability: Capability, layout: str = "nt") -> list[str
 
 
 def layouts(family: str, dtype: str) -> tuple[str, ...]:
-    """Tensor cores can transpose only 16-bit operands."""
+    """The layouts that a family has for a type. Tensor cores transpose only 16-bit operands."""
     return LAYOUTS if family != "fma" and DTYPES[dtype].operand_bytes == 2 else ("nt",)
 
 
 def shared_limit_bytes(capability: Capability) -> int:
     """The most shared memory that a block may have. An unknown device gets the least of its age."""
-    kib = {(8, 0): 163, (8, 7): 163, HOPPER: 227, (10, 0): 227, (10, 3): 227}
-    return 1024 * kib.get(capability, 99 if capability >= (8, 0) else 48)
+    least_kib = _LEAST_KIB_FROM_AMPERE if capability >= (8, 0) else _LEAST_KIB
+    return 1024 * _SHARED_KIB.get(capability, least_kib)
 
 
 def variants(family: str, dtype: str, capability: Capability, layout: str = "nt") -> Speeds:
@@ -75,7 +86,7 @@ def variants(family: str, dtype: str, capability: Capability, layout: str = "nt"
 def every_variant(
     family: str, dtype: str, capability: Capability, layout: str = "nt"
 ) -> tuple[Variant, ...]:
-    """Those few, then all that fit some shapes better: hundreds, so build only what is chosen."""
+    """The stock variants, then the hundreds that fit some shapes better."""
     few = variants(family, dtype, capability, layout)
     fitted = _fitted(dtype, layout) if few and family == "wgmma" else ()
     return tuple(dict.fromkeys((*few, *fitted)))
@@ -86,7 +97,7 @@ def wgmma(dtype: str, m: int, n: int, cluster_m: int = 1, **knobs: Any) -> Wgmma
     knobs = {"staged": DTYPES[dtype].output_bytes == 2} | knobs
     tile = Wgmma(dtype, m, n, 2, cluster_m=cluster_m, **knobs)
     hold = tile.staged and _sum_registers(tile) + tile.free // 4 <= _SUM_REGISTERS[tile.fixed]
-    candidates = (replace(tile, stages=stages, hold=hold) for stages in range(12, 1, -1))
+    candidates = (replace(tile, stages=stages, hold=hold) for stages in range(_MOST_STAGES, 1, -1))
     return next(
         each
         for each in candidates
@@ -103,35 +114,38 @@ def _sum_registers(tile: Wgmma) -> int:
 def _fitted(dtype: str, layout: str) -> Iterator[Wgmma]:
     """One variant for each pair of sides and each cluster, and the smallest with direct stores."""
     tiles: dict[tuple[int, int], Wgmma] = {}
-    sides = [free for free in free_sides(dtype) if free < 128 or free % 16 == 0]
+    sides = [free for free in free_sides(dtype) if free < _FINE_SIDES_BELOW or free % 16 == 0]
     for fixed, swapped, free in product(_SUM_REGISTERS, (False, True), sides):
         m, n = (free, fixed) if swapped else (fixed, free)
         # A transposed side is loaded in boxes of 16, 32 or 64, and many narrow ones would be slow.
         transposed = layout == "tn" if swapped else layout != "nt"
-        if transposed and free % 32 and free not in (16, 48, 80):
+        if transposed and free % 32 and free not in _NARROW_TRANSPOSED_SIDES:
             continue
         tile = Wgmma(dtype, m, n, 2, swapped=swapped, layout=layout)
-        fits = _sum_registers(tile) <= _SUM_REGISTERS[fixed] and m * n <= 192 * 192
+        fits = _sum_registers(tile) <= _SUM_REGISTERS[fixed] and m * n <= _LARGEST_FITTED_AREA
         if fits and ((m, n) not in tiles or (fixed < 256 and not swapped)):
             tiles[m, n] = wgmma(dtype, m, n, swapped=swapped, layout=layout)
     for tile, (along_m, along_n) in product(tiles.values(), _CLUSTERS):
         if tile.m % (8 * along_n) == 0 and tile.n % (8 * along_m) == 0:  # shares of 8 rows
             yield replace(tile, cluster_m=along_m, cluster_n=along_n)
     for tile in tiles.values():
-        if not tile.swapped and tile.m * tile.n <= 64 * 48:  # staging delays a lone wave's end
+        # Staging delays the end of a lone wave.
+        if not tile.swapped and tile.m * tile.n <= _LARGEST_DIRECT_AREA:
             yield wgmma(dtype, tile.m, tile.n, layout=layout, staged=False)
 
 
 def _wgmma(dtype: str) -> Speeds:
+    # Each is M, N and the cluster's blocks along M.
     tiles = [(128, 256, 2), (128, 256, 1), (128, 192, 2), (192, 192, 1), (192, 128, 2)]
     tiles += [(128, 128, 2), (128, 128, 1), (128, 64, 1), (64, 128, 1), (64, 64, 1)]
     if dtype == "fp8":  # with two sets of accumulators, larger tiles must be multiplied in halves
-        tiles = [tile for tile in tiles if tile[0] * tile[1] <= 128 * 192] + [(128, 192, 1)]
+        tiles = [(m, n, cluster) for m, n, cluster in tiles if m * n <= _LARGEST_FP8_AREA]
+        tiles.append((128, 192, 1))
     return {wgmma(dtype, *tile): 1.0 for tile in tiles}
 
 
 def _mma(dtype: str, capability: Capability) -> Speeds:
-    roomy = shared_limit_bytes(capability) > 128 * 1024
+    roomy = shared_limit_bytes(capability) > _ROOMY_BYTES
     stages = 4 if roomy else 3
     if dtype == "fp64":
         speeds = {
@@ -147,7 +161,7 @@ def _mma(dtype: str, capability: Capability) -> Speeds:
         Mma(dtype, 32, 64, 2, 2, stages=4, blocks_per_sm=2): 0.4,
     }
     if dtype == "fp8" and capability[0] in (9, 10):  # ptxas widens it to fp16, in more registers
-        small = {each: speed / 0.7 for each, speed in small.items()}
+        small = {each: speed / _WIDENED_FP8_SPEED for each, speed in small.items()}
         return {Mma(dtype, 128, 64, 4, 2, stages): 1.0, **small}
     if dtype == "fp8":  # two sets of accumulators leave no room for a warp of 64 by 64
         return {Mma(dtype, 128, 128, 2, 4, stages): 1.0, **medium, **small}

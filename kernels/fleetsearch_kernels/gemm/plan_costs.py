@@ -10,7 +10,10 @@ from fleetsearch_kernels.gemm.plan_time import LINE_BYTES, Constants
 
 FITTED = Path(__file__).with_name("hopper_costs.json")  # scripts/bench/plan_fit.py writes it
 REFERENCE_GBS = 4800.0  # the memory to which the fitted constants are scaled: an H200's
-STORE_BYTES = 32  # for each SM and cycle
+# The bytes that one SM moves in a cycle: stored, loaded from the L2, and loaded from memory.
+STORE_BYTES = 32
+L2_BYTES, L2_BYTES_FROM_HOPPER = 24, 42
+GDDR_BYTES, HBM_BYTES = 4, 12
 
 
 @cache
@@ -21,7 +24,7 @@ def fitted() -> Constants:
 def estimated(family: str, dtype: str, capability: Capability, sm_count: int) -> Constants:
     """Round figures in clock cycles, which serve as well as ns to rank a family's few tiles."""
     types = DTYPES[dtype]
-    from_l2 = LINE_BYTES / (42 if capability >= HOPPER else 24)
+    from_l2 = LINE_BYTES / (L2_BYTES_FROM_HOPPER if capability >= HOPPER else L2_BYTES)
     return Constants(
         multiply=LINE_BYTES / types.operand_bytes / _multiply_adds(family, dtype, capability),
         port_a=from_l2,
@@ -29,9 +32,9 @@ def estimated(family: str, dtype: str, capability: Capability, sm_count: int) ->
         tile=1500,  # the wait for the first loads
         direct=1 / STORE_BYTES,
         partial=2 * types.accumulator.itemsize / STORE_BYTES,
-        memory=1 / (sm_count * (12 if _is_data_centre(capability) else 4)),
-        reduce=4000,
-        reduce_split=125,
+        memory=1 / (sm_count * (HBM_BYTES if _is_data_centre(capability) else GDDR_BYTES)),
+        reduce=4000,  # the launch of the kernel that adds up split tiles
+        reduce_split=125,  # for each piece that it adds
     )
 
 
@@ -40,7 +43,7 @@ def _is_data_centre(capability: Capability) -> bool:
 
 
 def _multiply_adds(family: str, dtype: str, capability: Capability) -> float:
-    """On one SM, in one cycle."""
+    """How many multiply-adds one SM does in one cycle."""
     if dtype == "fp64":
         if not _is_data_centre(capability) or capability == (10, 3):
             return 2

@@ -18,7 +18,7 @@ WARPGROUP_ROWS = 64
 
 @dataclass(frozen=True)
 class Constants:
-    """Times in ns, and factors. With the defaults, a cost does not exist."""
+    """The model's times, in ns, and its factors. Each default makes its cost vanish."""
 
     # A step, on one SM
     multiply: float  # for each element of the tile, and each line of depth
@@ -65,6 +65,8 @@ class Constants:
 
 
 class Tiles(NamedTuple):
+    """The facts of many variants, as an array for each."""
+
     m: Floats
     n: Floats
     k: Floats
@@ -138,7 +140,7 @@ def plan_ns(costs: Constants, work: Work, tiles: Tiles, splits: Floats) -> Float
 
 
 class _Step:
-    """The slowest of the tensor cores, shared memory, the SM's port and the L2 sets the pace."""
+    """The time of one step, set by the slowest of tensor cores, shared memory, SM port and L2."""
 
     def __init__(self, costs: Constants, work: Work, tiles: Tiles) -> None:
         self._costs, self._sm_count = costs, work.sm_count
@@ -185,6 +187,6 @@ def _memory_bytes(costs: Constants, work: Work, tiles: Tiles, waves: Floats) -> 
 
 
 def _longer(one: Floats, other: Floats) -> Floats:
-    """Two things that overlap take a little more than the longer one: their 6-norm."""
+    """The time of two things that overlap, a little more than the longer: their 6-norm."""
     one, other = one * one * one, other * other * other
     return np.sqrt(np.cbrt(one * one + other * other))

@@ -14,6 +14,9 @@ DEVICE_CODE = "fleetsearch_kernels.gemm.device_code"
 VECTOR_BYTES = 16  # the widest load or store, and what rows must be aligned to
 HOPPER_SHARED_BYTES = 227 * 1024
 BOX_ROWS, BOX_COLUMNS, BOX_BYTES = 16, 64, 2048  # what a warp stages at a time
+WARP, WARPGROUP = 32, 128  # threads
+WARP_ROWS = 16  # of a wgmma tile's fixed side
+WIDEST_PROMOTED = 192  # free side whose two sets of sums fit the registers
 STEP_BYTES = 128  # of K, in each row of a wgmma stage
 BARRIER_BYTES = 8  # one mbarrier; each wgmma stage has two
 REDUCE_THREADS, REDUCE_RUN = 128, 4
@@ -26,7 +29,7 @@ class Unsupported(ValueError):
 
 @dataclass(frozen=True)
 class Variant(ABC):
-    """A block computes an `m` by `n` tile of C, in steps of `k`.
+    """A kernel's compile-time choices. A block computes an `m` by `n` tile of C, in steps of `k`.
 
     A cluster is `cluster_m` by `cluster_n` blocks. Those along M share B, and those along N, A.
     """
@@ -43,7 +46,7 @@ class Variant(ABC):
 
     @property
     def a_transposed(self) -> bool:
-        """A transposed operand is stored with one row for each K."""
+        """Whether A is transposed, which means stored with one row for each K."""
         return self.layout == "tn"
 
     @property
@@ -52,7 +55,7 @@ class Variant(ABC):
 
     @property
     def stores(self) -> Literal["direct", "staged", "held"]:
-        """From registers; through shared memory; or that, during the next tile's first steps."""
+        """How C is stored: from registers, through shared memory, or that during the next tile."""
         return "direct"
 
     @property
@@ -61,7 +64,7 @@ class Variant(ABC):
 
     @property
     def promotes(self) -> bool:
-        """fp8 tensor cores keep too few bits for a long sum, so each step's is added in fp32."""
+        """Whether each step's sum is added in fp32, as fp8 tensor cores keep too few bits."""
         return self.dtype == "fp8"
 
     @property
@@ -123,9 +126,10 @@ class Panel:
 
 @dataclass(frozen=True)
 class Wgmma(Variant):
-    """Each 64 of the `fixed` side belong to one warpgroup. The `free` side is a multiple of 8.
+    """A variant of the Hopper kernel.
 
-    M is the fixed side, unless `swapped` gives each of A and B the other's role.
+    Each 64 of the `fixed` side belong to one warpgroup, and the `free` side is a multiple of 8. M
+    is the fixed side, unless `swapped` gives each of A and B the other's role.
     """
 
     family = "wgmma"
@@ -153,7 +157,7 @@ class Wgmma(Variant):
 
     @property
     def panels(self) -> tuple[Panel, Panel]:
-        """Those of A and of B."""
+        """The panels of A and of B."""
         return (
             Panel(self.m, self.a_transposed, self.cluster_n, 0),
             Panel(self.n, self.b_transposed, self.cluster_m, self.m * STEP_BYTES),
@@ -183,12 +187,12 @@ class Wgmma(Variant):
 
     @property
     def parts(self) -> int:
-        """Promoted sums need registers twice over, so a long free side is multiplied in halves."""
-        return 2 if self.promotes and self.free > 192 else 1
+        """In how many parts the free side is multiplied. Promoted sums need twice the registers."""
+        return 2 if self.promotes and self.free > WIDEST_PROMOTED else 1
 
     @property
     def consumer_warps(self) -> int:
-        return self.fixed // 16
+        return self.fixed // WARP_ROWS
 
     @property
     def stage_bytes(self) -> int:
@@ -230,7 +234,7 @@ class Wgmma(Variant):
         return self._kernel(
             suffix,
             "TTTTT",
-            threads=32 * self.consumer_warps + 128,
+            threads=WARP * self.consumer_warps + WARPGROUP,
             shared_bytes=self.shared_bytes,
             cluster=self.cluster_m * self.cluster_n,
             early_start=True,
@@ -239,7 +243,7 @@ class Wgmma(Variant):
 
 @dataclass(frozen=True)
 class Mma(Variant):
-    """Warps form a `warps_m` by `warps_n` grid over the tile."""
+    """A variant of the mma.sync kernel. Warps form a `warps_m` by `warps_n` grid over the tile."""
 
     family = "mma"
     warps_m: int
@@ -257,7 +261,7 @@ class Mma(Variant):
         return self._kernel(
             f"s{self.stages}_w{self.warps_m}x{self.warps_n}",
             OPERANDS,
-            threads=32 * self.warps_m * self.warps_n,
+            threads=WARP * self.warps_m * self.warps_n,
             shared_bytes=self.stages * (self.m + self.n) * self.row_bytes,
             blocks_per_sm=self.blocks_per_sm,
         )
@@ -265,7 +269,7 @@ class Mma(Variant):
 
 @dataclass(frozen=True)
 class Fma(Variant):
-    """Each thread sums `thread_m` by `thread_n` elements, and a warp has 4 by 8 threads."""
+    """A variant of the plain kernel. A thread sums `thread_m` by `thread_n`, in warps of 4 by 8."""
 
     family = "fma"
     thread_m: int

@@ -27,7 +27,9 @@ FILL, WEIGHTED_SUMS, GATHER, DIGEST = KERNELS = tuple(
 
 _DRAW_LIMIT = 2 * 0xFFFF  # of the fill kernel's sum of four 16-bit numbers, less its mean
 _DRAW_DEVIATION = 0x10000 / math.sqrt(3)
-_TF32_MANTISSA_BITS = 10
+_TF32_MANTISSA_BITS, _FP32_MANTISSA_BITS = 10, 23
+_FP32_BIAS, _FP64_BIAS = 127, 1023  # of their exponents
+_WARP = 32
 _THREADS_PER_SM = 2048
 _MAX_GRID_HEIGHT = _MAX_GRID_DEPTH = 65535
 _MAX_PARTIAL_SUMS = 2**22
@@ -47,11 +49,11 @@ def fill(
     bits, is_integer = 8 * matrix.element.itemsize, matrix.element.kind == "i"
     bias_scale, dropped_bits, shift = 1.0, 0, 0
     if tf32:
-        dropped_bits = 23 - _TF32_MANTISSA_BITS
+        dropped_bits = _FP32_MANTISSA_BITS - _TF32_MANTISSA_BITS
     elif bits < 32 and not is_integer:
         facts = ml_dtypes.finfo(matrix.element)
-        bias_scale = 2.0 ** (_bias(facts.nexp) - 127)
-        dropped_bits = shift = 23 - facts.nmant
+        bias_scale = 2.0 ** (_bias(facts.nexp) - _FP32_BIAS)
+        dropped_bits = shift = _FP32_MANTISSA_BITS - facts.nmant
     width_log2, grid = _grid(gpu, matrix.pitch, matrix.rows)
     place = matrix.address, matrix.rows, matrix.columns, matrix.pitch, width_log2
     encoding = bits, is_integer, deviation / _DRAW_DEVIATION, bias_scale, dropped_bits, shift
@@ -202,9 +204,9 @@ def _sum_in_parts(
 
 def _parts(gpu: Gpu, lines: int, length: int) -> int:
     """Among how many threads to share each line: a power of two that fills the device."""
-    wanted = max(32, 2 * gpu.sm_count * _THREADS_PER_SM // lines)
-    parts = min(wanted, length // 32, _MAX_PARTIAL_SUMS // lines, _MAX_GRID_HEIGHT)
-    return 1 << max(parts, 1).bit_length() - 1
+    wanted = max(_WARP, 2 * gpu.sm_count * _THREADS_PER_SM // lines)
+    parts = min(wanted, length // _WARP, _MAX_PARTIAL_SUMS // lines, _MAX_GRID_HEIGHT)
+    return 1 << (max(parts, 1).bit_length() - 1)  # rounded down to a power of two
 
 
 def _lines(matrix: DeviceMatrix, along_rows: bool) -> tuple[int, int, int, int]:
@@ -229,7 +231,8 @@ def _decoding(element: np.dtype) -> tuple[int, int, float, int]:
         return bits, 0, 2.0 ** (bits - 64), 0
     facts = ml_dtypes.finfo(element)
     largest = int(np.array(facts.max, element).view(f"u{element.itemsize}"))
-    return bits, facts.nexp, 2.0 ** (1023 - _bias(facts.nexp)), largest + 1 << 64 - bits
+    first_nan = (largest + 1) << (64 - bits)  # at the top of 64 bits, as the kernels hold it
+    return bits, facts.nexp, 2.0 ** (_FP64_BIAS - _bias(facts.nexp)), first_nan
 
 
 def _bias(exponent_bits: int) -> int:

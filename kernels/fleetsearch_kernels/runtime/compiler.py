@@ -20,6 +20,9 @@ from fleetsearch_kernels.runtime.build import Build, Kernel, capability_of
 from fleetsearch_kernels.runtime.ptx import REGISTER, TENSOR_MAP, cuda, types
 from fleetsearch_kernels.runtime.toolchain import BuildError
 
+SM_REGISTERS = 2**16
+REGISTER_STEP = 8  # a thread is given its registers in multiples of this
+
 
 def to_ptx(kernel: Kernel, arch: str) -> str:
     function = pkgutil.resolve_name(kernel.factory)(*kernel.parameters)
@@ -58,7 +61,8 @@ def assemble(code: str, draft: Build) -> None:
 
 def _check_registers(build: Build) -> None:
     """setmaxnreg shares out a whole SM's registers, and hangs if the block was given fewer."""
-    wanted = f"Used {2**16 // build.kernel.threads // 8 * 8} registers"
+    each = SM_REGISTERS // build.kernel.threads // REGISTER_STEP * REGISTER_STEP
+    wanted = f"Used {each} registers"
     if "setmaxnreg" in build.ptx.read_text() and wanted not in build.log.read_text():
         raise BuildError(f"ptxas left {build.kernel.name} too few registers for setmaxnreg")
 

@@ -15,6 +15,8 @@ from fleetsearch_kernels.timing.cycle_counter import CycleCounter
 
 ALIGNMENT_BYTES = 256  # of every allocation, and all that cuBLAS or TMA asks for
 MIB = 2**20
+LEAST_WORKSPACE_BYTES = 32 * MIB  # what cuBLAS recommends for Hopper
+SPARE_DIVISOR, MOST_SPARE_BYTES = 8, 2048 * MIB  # of the free memory, kept out of the arena
 _Attribute = cu.CUdevice_attribute
 
 
@@ -84,12 +86,14 @@ class Gpu:
         self.activate()
         self.stream = call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
         self.workspace = Buffer(self.stream)
-        self.workspace.reserve(max(32 * MIB, self.sm_count * MIB, 2 * self.l2_bytes))
+        self.workspace.reserve(max(LEAST_WORKSPACE_BYTES, self.sm_count * MIB, 2 * self.l2_bytes))
         self.scratch = Buffer(self.stream)  # for the answer check
         self._arena = Buffer(self.stream)
         free_bytes, _ = call(cu.cuMemGetInfo)
         # The rest is left for the answer check, graphs, and the kernels that cuBLAS loads.
-        self.arena_limit_bytes: int = free_bytes - min(free_bytes // 8, 2048 * MIB)
+        self.arena_limit_bytes: int = free_bytes - min(
+            free_bytes // SPARE_DIVISOR, MOST_SPARE_BYTES
+        )
         self.tenancy = ExitStack()  # closed when the arena is next claimed
         self._functions: dict[Kernel, Function] = {}
         self._events: list[Any] = []

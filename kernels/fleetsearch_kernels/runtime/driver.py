@@ -124,6 +124,8 @@ class Function:
 
 
 class TensorMap(ctypes.Structure):
+    """A matrix's description for TMA, as a kernel's argument."""
+
     _fields_ = (("opaque", ctypes.c_uint64 * 16),)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class DeviceMatrix:
-    """Row-major, with `pitch` elements from one row's start to the next. Owns no memory.
+    """A row-major matrix with `pitch` elements from row to row. It owns no memory.
 
     A batch is that many matrices of `rows` rows each, one straight after the other.
     """

@@ -118,7 +118,7 @@ def cluster_of(blocks: int) -> Any:
 
 
 class _ByValue(ir.values.ArgumentAttributes):
-    """llvmlite writes `byval(T)`, which NVVM's LLVM 7 parser rejects."""
+    """Attributes that spell `byval` without the type, which NVVM's LLVM 7 parser rejects."""
 
     def _to_list(self, _type: Any) -> list[str]:
         return ["byval", "align 64"]

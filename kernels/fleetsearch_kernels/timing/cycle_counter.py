@@ -27,7 +27,7 @@ LEAST_SHARE = 0.8  # of the fastest SM's clock: one below it was not counting al
 
 
 class CycleCounter:
-    """For the GPU whose context is current. Enqueue `start`, the timed work, then `stop`."""
+    """The cycle counters of the current context's GPU. Enqueue `start`, the work, and `stop`."""
 
     def __init__(self, capability: tuple[int, int], sm_count: int) -> None:
         (build,) = build_all([STAMP], arch_of(capability))
@@ -38,7 +38,7 @@ class CycleCounter:
         self.stop = function.bind(blocks, self._address + self._records[0].nbytes)
 
     def clock_mhz(self, stream: Any, timed_s: float) -> float | None:
-        """Between the latest stamps on `stream`, whose events were `timed_s` apart."""
+        """The clock between the latest stamps on `stream`, whose events were `timed_s` apart."""
         records = self._records
         call(cu.cuMemcpyDtoHAsync, records.ctypes.data, self._address, records.nbytes, stream)
         call(cu.cuStreamSynchronize, stream)
@@ -46,7 +46,7 @@ class CycleCounter:
 
 
 def mean_clock_mhz(before: NDArray[Any], after: NDArray[Any], timed_s: float) -> float | None:
-    """Over the SMs that both stamps reached, since each has a counter of its own."""
+    """The mean clock of the SMs that both stamps reached. Each has a counter of its own."""
     before, after = before[before["ns"] != 0], after[after["ns"] != 0]
     _, i, j = np.intersect1d(before["sm"], after["sm"], return_indices=True)
     cycles, seconds = (after[name][j] - before[name][i] for name in ("cycles", "ns"))

@@ -8,7 +8,7 @@ store = ptx("st.global.u64 [$0], $1;", "", "ll")
 
 
 def make_delay() -> Callable[..., None]:
-    """Holds a stream back while the host queues what is to be timed."""
+    """Make the kernel that holds a stream back while the host queues what is to be timed."""
 
     def delay(cycles: int) -> None:
         start = clock64()
@@ -19,7 +19,7 @@ def make_delay() -> Callable[..., None]:
 
 
 def make_stamp(patience_cycles: int) -> Callable[..., None]:
-    """Each block writes its SM, that SM's cycle count, and the time, or 0 for none."""
+    """Make the kernel whose blocks each write their SM, its cycle count, and the time or 0."""
 
     def stamp(out: int) -> None:
         # Before Hopper the timer moves in steps of a microsecond or more. It is exact as it ticks.

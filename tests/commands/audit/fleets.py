@@ -183,8 +183,8 @@ class Audited(Modelled):
         return reading
 
     def health(self):
-        clean = {"ecc_corrected": 0, "ecc_uncorrected": 0, "xids": (), "remap_pending": False}
-        return Health(**clean | self.traits.health)
+        clean = {"ecc_corrected": 0, "xids": (), "remap_pending": False}
+        return Health(**clean | {"ecc_uncorrected": self.ecc_errors} | self.traits.health)
 
 
 @contextmanager

@@ -137,6 +137,14 @@ def test_a_merge_breaks_a_hosts_tie_but_forgives_nothing_that_its_options_found(
     assert strict.findings[0] == "host0.json: Found 1 of the 2 cards expected"
 
 
+def test_a_host_that_fails_strictly_against_its_baseline_fails_a_strict_merge():
+    other_model = audit_of([Traits(device={"model": "Other"})])
+    (name,) = hosts_of([GOOD], baseline=other_model, strict=True)
+    assert not json.loads(Path(name).read_text())["passed"]
+    merged = fleetsearch.audit(merge=name, strict=True)
+    assert (merged.passed, codes(merged.cards[0])) == (False, {"baseline_unlike"})
+
+
 def test_a_host_with_no_gpu_fails_the_merge(monkeypatch):
     monkeypatch.setattr("fleetsearch.fleet.discovery.machine.local_gpus", list)
     fleetsearch.audit(local=True, out="bare.json")

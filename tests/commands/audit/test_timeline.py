@@ -141,7 +141,7 @@ def test_every_deep_dip_is_counted_and_its_depth_survives_thinning(dips, share):
     for job, part in enumerate(np.split(np.arange(600), 5), 1):
         load = Load(Measurement(shape, "", "", "", 1), windows=tuple(windows[i] for i in part))
         timeline.add(load, job * 6.0, warm=True)
-    spells, (series,) = timeline.spells(), timeline.series()
+    spells, (series,) = timeline.slowdowns(), timeline.series()
     assert (spells.count, len(spells.listed)) == (len(dips), min(len(dips), 8))
     starts = [dip * 0.1 for dip in sorted(dips)]
     assert [each.start_s for each in spells.listed] == pytest.approx(starts[:-1][:7] + starts[-1:])

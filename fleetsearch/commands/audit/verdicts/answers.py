@@ -10,7 +10,7 @@ from fleetsearch.records.shape import Shape
 
 
 def answers(cards: Sequence[CardAudit], standards: Standards) -> Iterator[Reason]:
-    """For like cards."""
+    """Findings on the answers of like cards."""
     wrong = {
         card: faults[0]
         for card in cards
@@ -49,7 +49,7 @@ def _between_repeats(cards: Sequence[CardAudit]) -> Iterator[Reason]:
 def _between_cards(
     shape: Shape, votes: list[tuple[CardAudit, Output]], earlier: list[Output], standards: Standards
 ) -> Iterator[Reason]:
-    """Faults do not agree by chance, so the bits that most cards wrote are the right ones."""
+    """Findings on one shape's output bits. Faults do not agree by chance, so most are right."""
     everyone = [*(output for _, output in votes), *earlier]
     support = Counter(output.digest for output in everyone)
     rivals = {

@@ -78,7 +78,7 @@ def _since(before: CardAudit, card: CardAudit) -> Iterator[Reason]:
 
 
 def speed(cards: Sequence[CardAudit], standards: Standards) -> Iterator[Reason]:
-    """For like cards."""
+    """Findings on the speed of like cards, beside their speed in the baseline."""
     if standards.earlier(cards[0].device):
         for quantity in quantities(cards):
             yield from _against_the_past(quantity, standards)
@@ -89,7 +89,7 @@ def speed(cards: Sequence[CardAudit], standards: Standards) -> Iterator[Reason]:
 
 
 def _against_the_past(quantity: Quantity, standards: Standards) -> Iterator[Reason]:
-    """A card with no sound past of its own is held to the median of its like."""
+    """Compare each card with its own figure in the baseline, or else with its model's median."""
     if not (rates := quantity.rates):
         return
     device, code = next(iter(rates)).device, Code(f"{quantity.code}_below_baseline")

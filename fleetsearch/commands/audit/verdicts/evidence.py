@@ -1,4 +1,7 @@
-"""What an audit holds the cards to, and what its rules share."""
+"""What the rules of an audit share.
+
+"Like cards" are those of one model and type. Each rule is given one group of them at a time.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -17,6 +20,8 @@ Rates = dict[CardAudit, list[float]]  # in each round
 
 @dataclass(frozen=True)
 class Standards:
+    """What the user holds the cards to, besides each other."""
+
     expect: int | None = None
     min_tflops: float | None = None
     peak: float | None = None
@@ -46,6 +51,8 @@ class Standards:
 
 
 class Reason(NamedTuple):
+    """A Finding, with the card that it is about."""
+
     card: CardAudit | None  # None for a finding about a host or the fleet
     code: str
     grade: Grade  # "pass" for a remark
@@ -58,6 +65,7 @@ class Reason(NamedTuple):
 
 
 def sound(card: CardAudit) -> bool:
+    """Whether the card passed and has a rate, so that others can be compared with it."""
     return card.verdict in ("pass", "warn") and (card.tflops or 0) > 0
 
 
@@ -74,7 +82,7 @@ def is_slice(device: Device) -> bool:
 
 
 def likeness(device: Device) -> Hashable:
-    """Equal for cards that may be compared. A whole card that lacks SMs is still its model."""
+    """A key that is equal for like cards. MIG slices must also have equally many SMs."""
     return device.model, device.dtype, is_slice(device) and (device.sm_count or 1)
 
 

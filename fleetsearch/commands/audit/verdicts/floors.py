@@ -14,7 +14,7 @@ from fleetsearch.commands.audit.verdicts.evidence import (
 from fleetsearch.commands.audit.verdicts.peers import confirmed
 from fleetsearch.hardware.clocks import ClockState, low_clock
 from fleetsearch.hardware.peaks import (
-    Form,
+    FormFactor,
     bandwidth_gbs,
     datasheet_tflops,
     floor_tflops,
@@ -30,8 +30,9 @@ from fleetsearch.records.text import rate
 # For a model with no floor. cuBLAS sustains 55 to 75% of the peak on a card with ample power.
 FAR_BELOW_PEAK, BELOW_PEAK = 0.40, 0.50
 # These have too little power to hold their clocks, and the two limits shrink in proportion.
-_POWER_BOUND: dict[Form | None, float] = {Form.CARD: 0.75, Form.LOW_POWER: 0.55}
+_POWER_BOUND: dict[FormFactor | None, float] = {FormFactor.CARD: 0.75, FormFactor.LOW_POWER: 0.55}
 LARGE_SIDE, LARGE_OUTPUT = 2048, 2**25  # enough tiles that a partial last wave hardly counts
+ALIGNED = 64  # every library has fast kernels for sides that are multiples of this
 SLOW_COPY, LARGE_COPY_BYTES = 0.5, 2**27  # an H200 copies at 86% of its datasheet's bandwidth
 LOW_LIMIT, VERY_LOW_LIMIT = 0.95, 0.90  # of the default power limit
 VERY_LOW_SHARED_LIMIT = 0.70  # a superchip's GPU gives up power to its CPU
@@ -39,7 +40,7 @@ OFTEN_CAPPED = 0.25  # of the windows
 
 
 def floors(cards: Sequence[CardAudit], backend: str, standards: Standards) -> Iterator[Reason]:
-    """For like cards."""
+    """Findings on like cards that need no peer: the rate, the power limit and the clock."""
     rates, device = gemm_rates(cards), cards[0].device
     # Whoever caps their cards on purpose states the rate that they expect in place of ours.
     slow: Grade = "warn" if standards.min_tflops else "fail"
@@ -77,11 +78,15 @@ def floors(cards: Sequence[CardAudit], backend: str, standards: Standards) -> It
 
 
 def _nears_the_peak(card: CardAudit, backend: str) -> bool:
-    """Only a vendor's kernel, or one as fast, is sure to, and only on large 16-bit products."""
+    """Whether a healthy card is sure to come near its peak on this work.
+
+    That takes large 16-bit products, on a vendor's kernel or one as fast.
+    """
     starts = traits_of(backend).fast_kernels
     fast = bool(starts) and all(kernel.startswith(starts) for kernel in card.kernels)
     large = all(
-        shape.m * shape.n >= LARGE_OUTPUT and all(s >= LARGE_SIDE and s % 64 == 0 for s in shape)
+        shape.m * shape.n >= LARGE_OUTPUT
+        and all(s >= LARGE_SIDE and s % ALIGNED == 0 for s in shape)
         for shape in (series.shape for series in card.timeline)
     )
     return fast and large and card.device.dtype in ("bf16", "fp16") and not is_slice(card.device)

@@ -21,7 +21,7 @@ LASTING_S, LASTING_SHARE = 1.0, 0.05
 
 
 def health(cards: Sequence[CardAudit]) -> Iterator[Reason]:
-    """For like cards. What shows a broken card also ends its job, and is judged as a fault."""
+    """Findings on the sensors of like cards. Signs of a broken card are judged as faults."""
     usual_sms = median_high(card.device.sm_count or 0 for card in cards)
     versions = Counter(tuple(card.device.versions.items()) for card in cards)
     usual = dict(versions.most_common(1)[0][0])
@@ -108,7 +108,10 @@ def throttling(card: CardAudit) -> Iterator[Reason]:
 
 
 def _throttling_grade(seen: Throttling, card: CardAudit) -> Grade:
-    """The driver eases a warm card down by itself. The others are the hardware's last resorts."""
+    """The grade for one kind of throttling.
+
+    Software thermal throttling only eases a warm card down. The other kinds are last resorts.
+    """
     share = seen.windows / max(card.windows, 1)
     repeated = seen.windows > STRAY_WINDOWS or (seen.windows > 1 and share >= 0.5)
     if repeated and (seen.longest_s >= LASTING_S or share >= LASTING_SHARE):

@@ -54,7 +54,7 @@ def in_doubt(cards: Sequence[CardAudit], audit: Audit, standards: Standards) -> 
 def judge(
     draft: Audit, standards: Standards, known: Sequence[Reason] = (), cut_short: str = ""
 ) -> Audit:
-    """Give verdicts to the draft's cards. `known` is what its records cannot show."""
+    """Give verdicts to the draft's cards. `known` holds findings that their records cannot show."""
     audit = replace(draft, missing=baseline.missing(draft, standards), complete=not cut_short)
     reasons = [*presence.count(len(audit.cards), standards), *baseline.changes(audit, standards)]
     if cut_short:
@@ -64,8 +64,8 @@ def judge(
         reasons += _reasons(like, audit, standards)
         if len(rates := gemm_rates(like)) > 1:
             shares |= peers.shares(rates)
-    said = {each[:3] for each in reasons if each.card}
-    reasons += [each for each in known if each[:3] not in said]
+    said = {(each.card, each.code, each.grade) for each in reasons if each.card}
+    reasons += [each for each in known if (each.card, each.code, each.grade) not in said]
     reasons.sort(key=lambda reason: WORST_FIRST.index(reason.grade))
     about = {
         card: list(dict.fromkeys(each.finding for each in own))
@@ -73,9 +73,8 @@ def judge(
     }
     audit.cards = [_judged(card, about.get(card, []), shares.get(card)) for card in draft.cards]
     for card in audit.cards:
-        if card.verdict in ("fail", "untested") and {f.code for f in card.findings} != {
-            "unfinished"
-        }:
+        only_unfinished = {each.code for each in card.findings} == {"unfinished"}
+        if card.verdict in ("fail", "untested") and not only_unfinished:
             card.reproduce = reproduce(card, audit, _expected_tflops(card, standards))
     audit.fleet_findings = about.get(None, [])
     audit.findings = [each.text for each in audit.fleet_findings]

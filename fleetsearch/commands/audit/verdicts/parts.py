@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median_high
 
 from fleetsearch.commands.audit.verdicts.evidence import Reason
-from fleetsearch.hardware.peaks import Form, form_factor
+from fleetsearch.hardware.peaks import FormFactor, form_factor
 from fleetsearch.records.audit import CardAudit, Grade
 from fleetsearch.records.history import PcieLink
 
@@ -13,11 +13,12 @@ NAMED_SMS = 8
 SLOW_LINK = 0.15  # of what it can carry: shared switches and a far socket cost up to four times
 # DCGM's limits: PCIe replays a minute for each lane, by generation, and NVLink CRC errors a second.
 REPLAYS_PER_LANE = {1: 0.15, 2: 0.3, 3: 0.48, 4: 0.96, 5: 1.92, 6: 3.84}
+MOST_REPLAYS_PER_LANE = max(REPLAYS_PER_LANE.values())  # for later generations
 MANY_CRC_ERRORS = 100
 
 
 def parts(cards: Sequence[CardAudit]) -> Iterator[Reason]:
-    """For like cards."""
+    """Findings on the memory, the SMs and the links of like cards."""
     links = [link for card in cards if (link := card.link_test and card.link_test.pcie)]
     usual = PcieLink(
         median_high([each.generation or 0 for each in links] or [0]),
@@ -25,7 +26,7 @@ def parts(cards: Sequence[CardAudit]) -> Iterator[Reason]:
     )
     counts = [count for card in cards if (count := _active_nvlinks(card)) is not None]
     usual_nvlinks = median_high(counts or [0])
-    module = form_factor(cards[0].device) == Form.MODULE
+    module = form_factor(cards[0].device) == FormFactor.MODULE
     for card in cards:
         yield from _memory(card)
         yield from _sms(card)
@@ -88,7 +89,9 @@ def _host_link(card: CardAudit, usual: PcieLink, module: bool) -> Iterator[Reaso
         yield Reason(card, "link_slow", "warn", f"{text}back, on a link of {link.gbs:.3g} GB/s")
     if card.history and card.history_after:
         replays = _rise(card.history.pcie_replays, card.history_after.pcie_replays)
-        allowed = math.ceil(link.width * REPLAYS_PER_LANE.get(link.generation, 3.84))
+        allowed = math.ceil(
+            link.width * REPLAYS_PER_LANE.get(link.generation, MOST_REPLAYS_PER_LANE)
+        )
         if replays > allowed * max(1.0, card.loaded_s / 60):
             yield Reason(card, "link_replays", "warn", f"{replays} PCIe replays during the audit")
 
@@ -101,7 +104,7 @@ def _active_nvlinks(card: CardAudit) -> int | None:
 
 
 def _nvlinks_down(card: CardAudit, usual: int, module: bool) -> Iterator[Reason]:
-    """A card with no bridge, or alone in a virtual machine, has none active in good health."""
+    """Findings on inactive links. A healthy card has none active if it has no bridge or peer."""
     past, active = card.history_after or card.history, _active_nvlinks(card)
     if not past or active is None:
         return

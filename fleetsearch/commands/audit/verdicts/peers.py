@@ -14,12 +14,15 @@ CLOSE_BELOW = 0.04  # for what varies less: a host's median, or a card against i
 # many chances to be far out, so the wider limit holds for shortfalls up to SURELY_LOW.
 OUTSIDE, FAR_OUTSIDE, SURELY_LOW = 3.0, 5.0, 0.06
 BEYOND_NOISE = 5.0  # standard errors of a card's figure
-MAD_TO_DEVIATION = 1.4826
+MAD_TO_DEVIATION = 1.4826  # of a normal distribution: the standard over the median deviation
+EPSILON = 1e-9  # so that rounding cannot spare a card that is exactly at a limit
 
 K = TypeVar("K")
 
 
 class Standing(NamedTuple):
+    """How one card's speed stands among like cards."""
+
     share: float  # of the median
     grade: Grade
     doubtful: bool  # one of its measurements was slow, whether or not the others were
@@ -31,7 +34,7 @@ def confirmed(measurements: Sequence[float]) -> float:
 
 
 def spread(shares: Iterable[float]) -> float:
-    """Their standard deviation about 1, with up to half of them ignored as outliers."""
+    """The shares' standard deviation about 1, with up to half of them ignored as outliers."""
     return MAD_TO_DEVIATION * median_low(abs(share - 1) for share in shares)
 
 
@@ -51,7 +54,8 @@ def _deviation(rates: Sequence[float]) -> float:
 
 
 def grade(share: float, deviation: float, error: float, least: float = WARN_BELOW) -> Grade:
-    shortfall = 1 - share + 1e-9
+    """The grade for a card at `share` of the median, given the fleet's spread and its own error."""
+    shortfall = 1 - share + EPSILON
     if shortfall >= FAIL_BELOW:
         return "fail" if shortfall > BEYOND_NOISE * error else "warn"
     limit = max(least, OUTSIDE * deviation, min(FAR_OUTSIDE * deviation, SURELY_LOW))
@@ -59,7 +63,7 @@ def grade(share: float, deviation: float, error: float, least: float = WARN_BELO
 
 
 def columns(rates: Iterable[Sequence[float]]) -> list[list[float]]:
-    """By round. Where a host ran fewer rounds than another, its last stands for the rest."""
+    """The rates by round. If a host ran fewer rounds than another, its last one is repeated."""
     rows = list(rates)
     return [[row[min(i, len(row) - 1)] for row in rows] for i in range(max(map(len, rows)))]
 

@@ -20,7 +20,7 @@ def count(found: int, standards: Standards) -> Iterator[Reason]:
 
 
 def presence(cards: Sequence[CardAudit]) -> Iterator[Reason]:
-    """For like cards."""
+    """Findings on like cards that met a fault or did not finish."""
     for card in cards:
         reasons = list(_faults(card, cards))
         yield from reasons

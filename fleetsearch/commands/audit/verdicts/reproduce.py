@@ -10,6 +10,7 @@ from fleetsearch.hardware.workloads import heavy_shapes
 from fleetsearch.records.audit import Audit, CardAudit
 from fleetsearch.records.shape import Shape
 
+FEWEST_VOTERS = 3  # cards, for two to outvote one
 # These show only beside other cards, or with the neighbours' heat and draw.
 _NEED_NEIGHBOURS = {
     *("bits_differ", "bandwidth_below_peers", "hang", "device_error"),
@@ -18,7 +19,10 @@ _NEED_NEIGHBOURS = {
 
 
 def reproduce(card: CardAudit, audit: Audit, expected_tflops: float | None) -> str:
-    """`expected_tflops` is the rate of its peers or its past, which the command has to state."""
+    """The command line that repeats a card's audit.
+
+    `expected_tflops` is the rate of its peers or its past, which becomes the command's floor.
+    """
     device, settings = card.device, audit.settings
     codes = {each.code for each in card.findings if each.grade in ("fail", "untested")}
     options = {"backend": audit.backend, "dtype": "" if device.dtype == "unknown" else device.dtype}
@@ -27,9 +31,8 @@ def reproduce(card: CardAudit, audit: Audit, expected_tflops: float | None) -> s
     if expected_tflops and codes & {"rate_below_peers", "rate_below_baseline"}:
         floor = max((1 - FAIL_BELOW) * expected_tflops, float(options["min_tflops"] or 0))
         options["min_tflops"] = f"{floor:.6g}"
-    if "bandwidth_below_baseline" in codes or (
-        "bits_differ" in codes and len(audit.cards) < 3  # too few to outvote it
-    ):
+    has_no_majority = "bits_differ" in codes and len(audit.cards) < FEWEST_VOTERS
+    if "bandwidth_below_baseline" in codes or has_no_majority:
         options["baseline"] = settings.get("baseline", "")
     prefix = ""
     if is_slice(device):

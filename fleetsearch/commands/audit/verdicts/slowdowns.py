@@ -9,15 +9,16 @@ from fleetsearch.records.audit import WORST_FIRST, CardAudit, Grade
 
 FEWEST_WINDOWS = 3  # that a failure rests on
 TURNED_S, TURNED_SHARE = 1.0, 0.1  # slow at the end for either of these has turned slow
-TWICE_S = 2.0  # two spells or more fail if they last this long in all,
-OFTEN, OFTEN_SHARE = 3, 0.01  # and this many if they take this share of the load
-LONG_S = 10.0  # one spell that fails though it ended
+TWICE_S = 2.0  # two slowdowns or more fail if they last this long in all
+OFTEN, OFTEN_SHARE = 3, 0.01  # so many slowdowns fail if they take this share of the load
+LONG_S = 10.0  # one slowdown of this length fails, even if it ended
+FEWEST_SLIDE_ROUNDS = 4  # two early ones and two late ones
 NOTABLE_S = 0.5
 SLIDE_WARNS, SLIDE_FAILS = 0.15, 0.25  # heat takes some of a healthy card's first rate
 
 
 def slowdowns(cards: Sequence[CardAudit]) -> Iterator[Reason]:
-    """For like cards. Each gets its clearest finding only."""
+    """Findings on like cards whose speed changed. Each card gets only its clearest one."""
     rates = gemm_rates(cards)
     shares = peers.shares(rates)
     # A lone card's scatter is its own fault's.
@@ -45,7 +46,7 @@ def slowdowns(cards: Sequence[CardAudit]) -> Iterator[Reason]:
 
 
 def _depth(card: CardAudit) -> float:
-    """The most that it ever fell by."""
+    """The largest share of its rate that the card ever lost."""
     rates = card.rounds_tflops or [1.0]
     return 1 - min([min(rates) / max(rates), *(each.lowest_share for each in card.spells.listed)])
 
@@ -61,36 +62,36 @@ def _moment(seconds: float) -> str:
 
 
 def _slowdowns(card: CardAudit) -> Iterator[Reason]:
-    spells = card.spells
-    if not spells.listed:
+    dips = card.spells
+    if not dips.listed:
         return
-    first, last = spells.listed[0], spells.listed[-1]
-    solid = sum(each.windows for each in spells.listed) >= FEWEST_WINDOWS
+    first, last = dips.listed[0], dips.listed[-1]
+    solid = sum(each.windows for each in dips.listed) >= FEWEST_WINDOWS
     lasting = last.seconds >= min(TURNED_S, TURNED_SHARE * card.loaded_s)
-    if spells.ongoing and lasting and last.windows >= FEWEST_WINDOWS:
+    if dips.ongoing and lasting and last.windows >= FEWEST_WINDOWS:
         text = f"it turned slow at {_moment(last.start_s)}: {last.share:.0%} of its earlier rate"
         yield Reason(card, "turned_slow", "fail", f"{text} from then on", last.start_s)
         return
-    if spells.count >= OFTEN:
-        fails = spells.seconds >= min(TWICE_S, OFTEN_SHARE * card.loaded_s)
+    if dips.count >= OFTEN:
+        fails = dips.seconds >= min(TWICE_S, OFTEN_SHARE * card.loaded_s)
     else:
-        fails = solid and spells.seconds >= (TWICE_S if spells.count > 1 else LONG_S)
-    notable = spells.count >= OFTEN or (solid and spells.seconds >= NOTABLE_S)
+        fails = solid and dips.seconds >= (TWICE_S if dips.count > 1 else LONG_S)
+    notable = dips.count >= OFTEN or (solid and dips.seconds >= NOTABLE_S)
     grade: Grade = "fail" if fails else "warn" if notable else "pass"
-    if spells.count == 1:
+    if dips.count == 1:
         text = f"it fell to {first.share:.0%} of its usual rate once, "
         text += f"from {_moment(first.start_s)} to {_moment(first.end_s)}"
         yield Reason(card, "slow_spell", grade, text, first.start_s)
         return
-    lowest = min(each.lowest_share for each in spells.listed)
-    early = ", ".join(_moment(each.start_s) for each in spells.listed[:-1][:3])
-    text = f"it was slow {spells.count} times, down to {lowest:.0%} of its usual rate and for "
-    text += f"{_moment(spells.seconds)} in all: at {early}, and last at {_moment(last.start_s)}"
+    lowest = min(each.lowest_share for each in dips.listed)
+    early = ", ".join(_moment(each.start_s) for each in dips.listed[:-1][:3])
+    text = f"it was slow {dips.count} times, down to {lowest:.0%} of its usual rate and for "
+    text += f"{_moment(dips.seconds)} in all: at {early}, and last at {_moment(last.start_s)}"
     yield Reason(card, "slow_repeatedly", grade, text, first.start_s)
 
 
 def _beside_peers(card: CardAudit, shares: Sequence[float], noise: float) -> Iterator[Reason]:
-    """A change too gradual or too early for the card's own recent rate to show it."""
+    """A finding for a slowdown that is too gradual or early to show in the card's own rates."""
     if not shares:
         return
     best = sorted(shares)[len(shares) * 3 // 4]
@@ -108,8 +109,8 @@ def _beside_peers(card: CardAudit, shares: Sequence[float], noise: float) -> Ite
 
 
 def _slide(card: CardAudit) -> Iterator[Reason]:
-    """The same, where there are no like cards or all slide together."""
-    if len(rates := card.rounds_tflops) < 4:
+    """A finding for a gradual loss that like cards cannot show, being absent or as bad."""
+    if len(rates := card.rounds_tflops) < FEWEST_SLIDE_ROUNDS:
         return
     early = min(rates[:2])
     if (loss := 1 - max(rates[-2:]) / early) >= SLIDE_WARNS:

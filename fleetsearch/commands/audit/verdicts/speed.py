@@ -22,6 +22,8 @@ MEDIAN_ERROR = 1.25  # of a median, over that of a mean
 
 
 class Quantity(NamedTuple):
+    """Something whose speed is judged: the rate of multiplying, or the memory bandwidth."""
+
     code: str  # the start of its findings' codes
     name: str
     unit: str
@@ -40,7 +42,7 @@ def quantities(cards: Sequence[CardAudit]) -> tuple[Quantity, Quantity]:
 
 
 def speed(cards: Sequence[CardAudit]) -> Iterator[Reason]:
-    """For like cards."""
+    """Findings on the speed of like cards, beside each other."""
     for quantity in quantities(cards):
         yield from _against_peers(quantity)
         yield from _against_hosts(quantity)
@@ -62,7 +64,7 @@ def _against_peers(quantity: Quantity) -> Iterator[Reason]:
 
 
 def _against_hosts(quantity: Quantity) -> Iterator[Reason]:
-    """A whole host that is a little slow widens the fleet's spread, and so hides in it."""
+    """Findings on hosts that are slow as a whole, which would hide in the spread of the cards."""
     shares = peers.shares(quantity.rates)
     hosts = {h: c for h, c in grouped(shares, lambda card: card.device.host).items() if len(c) > 1}
     if len(hosts) < 2:
@@ -78,7 +80,7 @@ def _against_hosts(quantity: Quantity) -> Iterator[Reason]:
     for host, own in peers.shares(medians).items():
         share, cards = peers.confirmed(own), hosts[host]
         error = MEDIAN_ERROR * within / math.sqrt(len(cards) - 1)
-        if 1 - share + 1e-9 >= max(CLOSE_BELOW, FAR_OUTSIDE * error):
+        if 1 - share + peers.EPSILON >= max(CLOSE_BELOW, FAR_OUTSIDE * error):
             text = f"{quantity.name} is {1 - share:.1%} below the median of {len(hosts)} hosts"
             yield Reason(None, code, "warn", f"On {host}, {text}")
             for card in cards:

@@ -107,7 +107,7 @@ def storer(
 
     @inline
     def store(acc: Any, output: Output, slot: int, where: Where, y: int, x: int) -> None:
-        """The thread's first sum is at (y, x) in the tile.
+        """Store the sums of a thread, whose first is at (y, x) in the tile.
 
         `slot` numbers the tile among the partial sums, or is negative for a whole tile.
         """

@@ -28,7 +28,7 @@ def letter(element: np.dtype) -> str:
 
 
 def vector(numbers: Iterable[int]) -> str:
-    """Operands in braces."""
+    """The PTX for a vector operand: the names in braces."""
     return "{" + ", ".join(f"${number}" for number in numbers) + "}"
 
 
@@ -87,7 +87,7 @@ def tma_load(rank: int, *, multicast: bool) -> Any:
 
 
 def tma_store_wait(pending: int) -> Any:
-    """Until all but `pending` stores have read their shared memory."""
+    """Make the instruction that waits until all but `pending` stores have read their boxes."""
     return ptx(f"cp.async.bulk.wait_group.read {pending};")
 
 
@@ -96,7 +96,7 @@ def cp_async_wait(pending: int) -> Any:
 
 
 def wgmma_wait(pending: int, registers: str) -> Any:
-    """Takes and returns the accumulators, so that no read of them moves above the wait."""
+    """Make the wait for wgmma. It passes the accumulators through, so no read moves above it."""
     return ptx(f"wgmma.wait_group.sync.aligned {pending};", registers, tied=True)
 
 

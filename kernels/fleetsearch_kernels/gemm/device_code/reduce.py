@@ -27,7 +27,7 @@ def make(dtype: str, early_start: bool) -> Callable[..., None]:
     def reduce(
         tile_m: int, tile_n: int, cluster_m: int, cluster_n: int, output: Output, schedule: Schedule
     ) -> None:
-        """Along x, the grid has one block for each split tile of each rank."""
+        """Add up one split tile. Along x, the grid has a block for each such tile of each rank."""
         block_column = op.divide(cuda.blockIdx.x, cluster_m)
         tile = op.divide(block_column, cluster_n)
         rank_m, rank_n = cuda.blockIdx.x - block_column * cluster_m, block_column - tile * cluster_n

@@ -81,7 +81,7 @@ def box_storer(variant: Wgmma) -> Callable[..., Any]:
     def store_box(
         c: int, output: Output, held: Any, index: int, where: Where, staging: int, turn: int
     ) -> tuple[int, int]:
-        """`where` is that of the warp's part of the tile. Returns the next index and turn."""
+        """Store a box of the warp's part of the tile. Return the next index and turn."""
         lane, box, along = cuda.threadIdx.x & 31, staging + turn * BOX_BYTES, index * BOX_COLUMNS
         top, left, first, end = where
         # `mine` is the row that this lane names to stmatrix. Each 8 lanes name one 8 by 8 matrix,

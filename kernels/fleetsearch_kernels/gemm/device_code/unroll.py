@@ -24,6 +24,8 @@ def unroll(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Unroller(ast.NodeTransformer):
+    """The transformer of the syntax tree that writes the loops out."""
+
     def __init__(self, scope: dict[str, Any], index: str = "", value: int = 0) -> None:
         self.scope, self.index, self.value = scope, index, value
 

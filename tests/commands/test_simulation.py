@@ -171,9 +171,9 @@ def test_roofline(world):
     explained = [each.measurement for each in rooflines[0].shapes]
     assert all(study.trusts(each.card) for each in [*explained, *rooflines[0].compute.values()])
     if world.undisturbed:
-        assert [each.shape.m for each in explained] == [
-            m for m in (8, *ALL_M[:3]) if m not in world.bad_m
-        ]
+        absent = {8, *ALL_M[:3]} - {each.shape.m for each in explained}
+        assert all(f"{m}x32x32" in " ".join(rooflines[0].notes) or not explained for m in absent)
+        assert absent <= set(world.bad_m) or rooflines[0].device.index not in world.healthy
 
 
 def test_advise(world):

@@ -125,8 +125,8 @@ class RoofFinder:
         gemms = tuple(dict.fromkeys(Gemm(shape, layout, dtype=dtype) for shape in shapes))
         turns = Turns(self.device.model, gemms, rounds, only_on=self.card)
         self.bench.run([turns], f"timing {what} on {self.device.name}")
-        for why in turns.refused.values():
-            self._note(f"{dtype}: {why}")
+        for gemm, why in turns.refused.items():
+            self._note(f"{dtype} at {gemm.shape}: {why}" if turns.samples else f"{dtype}: {why}")
         return [combine(samples) for samples in turns.believed().values()]
 
     def _note(self, text: str) -> None:

@@ -46,6 +46,8 @@ def inspect_machine(options: FleetOptions, gpu_backend: str) -> Machine:
     if traits.on_cpu:
         _check_cpu(options)
     if traits.on_torch:
+        if traits.built_in and not find_spec("torch"):
+            raise InputError('the torch backend needs torch: pip install ".[torch]"')
         return Machine(backend, _torch_mask())
     takes_accelerators = not traits.built_in and backend_class(backend, options.code).resource
     return Machine(backend, None if takes_accelerators else [])
@@ -60,8 +62,6 @@ def _check_cpu(options: FleetOptions) -> None:
 
 def _torch_mask() -> list[str] | None:
     """The NVIDIA GPUs that this user may open. Ray's own count would include the others."""
-    if not find_spec("torch"):
-        raise InputError('the torch backend needs torch: pip install ".[torch]"')
     with suppress(RunError):
         if MASK not in os.environ and (gpus := local_gpus()) and "AMD" not in take_census().others:
             return [unit for gpu in gpus for unit in gpu.units]

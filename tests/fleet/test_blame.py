@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import betabinom
 
 from fleetsearch.backends.nvidia.error_codes import cublas_fault_kind, cuda_fault_kind
 from fleetsearch.fleet import blame
 from fleetsearch.records.faults import Fault, FaultKind
-from fleetsearch.records.study import Incident, Verdict
+from fleetsearch.records.study import CardState, Incident, Verdict
 
 
 def failure(card, healthy=True, kind=FaultKind.POISONED):
@@ -85,3 +86,43 @@ def test_one_card_cannot_excuse_its_own_wrong_answers():
     a, b = (failure(card, kind=FaultKind.WRONG_ANSWER) for card in "ab")
     assert blame.wrong_everywhere([a, b])
     assert not blame.wrong_everywhere([a, a])
+
+
+@pytest.mark.parametrize(
+    ("kinds", "state"),
+    [
+        ([FaultKind.POISONED] * 4, CardState.QUARANTINED),
+        ([FaultKind.HANG] * 2, CardState.QUARANTINED),
+        ([FaultKind.POISONED, FaultKind.HANG, FaultKind.WRONG_ANSWER], CardState.QUARANTINED),
+        ([FaultKind.BUSY] * 5 + [FaultKind.POISONED] * 4, CardState.QUARANTINED),
+        ([FaultKind.HANG] + [FaultKind.DISK_FULL] * 3, CardState.UNTESTED),
+    ],
+)
+def test_a_card_leaves_at_the_last_of_these_failed_controls_and_no_sooner(kinds, state):
+    tally = blame.ControlTally()
+    *before, last = (tally.failed(Fault(kind, "")) for kind in kinds)
+    assert (any(before), last[0]) == (False, state)
+
+
+def test_a_shape_that_fills_the_memory_of_two_hosts_is_infeasible_not_failing():
+    full = [failure(card, kind=FaultKind.HOST_MEMORY) for card in "ab"]
+    assert blame.judge(full, "abc") == Verdict.INFEASIBLE
+    assert blame.judge([full[0], failure("b")], "abc") == Verdict.SHAPE
+    assert blame.judge([full[0], failure("b", None, FaultKind.HOST_MEMORY)], "abc") == Verdict.OPEN
+
+
+def test_a_job_is_given_up_after_six_failures():
+    failures = [failure("a", healthy=False)] * 6
+    assert (blame.judge(failures[1:], "b"), blame.judge(failures, "b")) == (None, Verdict.GAVE_UP)
+
+
+@given(*[st.integers(0, 60)] * 4)
+def test_the_chance_of_strikes_is_the_beta_binomial_tail(strikes, passes, others, their_passes):
+    record = blame.Strikes()
+    record.strikes.update(a=strikes, b=others)
+    record.passes.update(a=passes, b=their_passes)
+    law = betabinom(
+        strikes + passes, others + blame.PRIOR_STRIKES, their_passes + blame.PRIOR_PASSES
+    )
+    tail = law.pmf(range(strikes, strikes + passes + 1)).sum()
+    assert record._chance("a") == pytest.approx(tail, rel=1e-6, abs=0)

@@ -63,7 +63,7 @@ def test_a_reference_shape_that_crashes_is_replaced(model):
 
 
 @also_on_ray
-def test_trials_that_kill_or_hang_their_worker_pass_in_a_new_one(model, folder, real):
+def test_trials_that_kill_or_hang_their_worker_pass_in_a_new_one(model, folder, real, capfd):
     rules = {384: "exit", 512: "segfault", 640: "hang", 768: 46}
     settings = model(faults=[{"do": do, "m": [m], "times": 1} for m, do in rules.items()])
     study = search(trial_timeout=8)
@@ -78,6 +78,7 @@ def test_trials_that_kill_or_hang_their_worker_pass_in_a_new_one(model, folder, 
     if real:
         (hung,) = folder.glob("hung-*")
         assert all(gone(int(pid)) for pid in hung.name.split("-")[1:])
+        assert "Unhandled error" not in capfd.readouterr().err
     assert fleetsearch.load_study().trials[4].fault.startswith("640x512x512 on ")
 
 

@@ -10,7 +10,7 @@ from fleetsearch.backends.array_matrix import ArrayMatrix
 from fleetsearch.records.faults import DeviceError, FaultKind
 from fleetsearch.records.results import Gemm
 from fleetsearch.records.shape import Shape
-from fleetsearch.worker.check import check_product, output_digest
+from fleetsearch.worker.check import check_product, output_digest, rounding
 from fleetsearch_kernels.dtypes import DTYPES
 
 
@@ -151,3 +151,28 @@ def test_one_flipped_bit_changes_the_digest():
     before = ArrayMatrix(c).digest()
     c.view(np.uint16)[17, 3] ^= 1
     assert ArrayMatrix(c).digest() != before
+
+
+@pytest.mark.parametrize(
+    ("dtype", "share"),
+    [
+        ("fp32", 64.5 * 2**-23),  # the root of K in roundings, and half of one to store
+        ("fp64", 64.5 * 2**-52 + (3 * 4096) ** 0.5 * 2**-52),
+        ("bf16", (64 + 512) * 2**-23 + 2**-8),  # tensor cores truncate after every 8 terms
+        ("tf32", (64.5 + 512) * 2**-23 + 2**-9),
+        ("int8", (3 * 4096) ** 0.5 * 2**-52),  # only the check's own sums round
+    ],
+)
+def test_the_tolerance_of_each_type(dtype, share):
+    assert rounding(dtype, Shape(4096, 4096, 4096)) == pytest.approx(share, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("shape", [Shape(300, 200, 64), Shape(200, 300, 64)], ids=str)
+def test_errors_that_would_cancel_in_a_plain_sum_are_found(shape):
+    rng = np.random.default_rng(0)
+    a, b = (rng.standard_normal((rows, shape.k), "f") for rows in shape[:2])
+    for first in range(10, 20):
+        c = a @ b.T
+        c[first : first + 2, first : first + 2] += [[1, -1], [-1, 1]]
+        with pytest.raises(DeviceError, match="checksums off"):
+            check(a, b, c, "fp32")

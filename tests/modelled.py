@@ -48,7 +48,6 @@ class Model:
     sleep_s: float = 0.0  # real time that preparing a product takes
     open_s: list = field(default_factory=list)  # by card index, the time that opening takes
     wake_s: float = 0.0  # the load that it takes to leave its idle clock, which is half the usual
-    wrong_after_s: float = math.inf  # a product that has run for so long gives wrong answers
     # A rule's "do" is a CUDA error code, "exit", "segfault", "hang", "wrong" or "ecc". It applies
     # on some cards ("card"), to some shapes ("m", "not_m", a share of "shapes") or at "open",
     # for so many "times" or a random "share" of them, or "until" a file of that name exists.
@@ -75,15 +74,12 @@ class ModelledProduct(Product):
 
     def __init__(self, card, shape, wrong):
         self.card, self.shape, self.wrong = card, shape, wrong
-        self.ran_s = 0.0
 
     def run(self, count):
-        seconds = self.card.load(count * self.shape.operations, self.shape)
-        self.ran_s += seconds
-        return seconds
+        return self.card.load(count * self.shape.operations, self.shape)
 
     def matrices(self):
-        if self.wrong or self.ran_s > self.card.model.wrong_after_s:
+        if self.wrong:
             raise DeviceError(FaultKind.WRONG_ANSWER, "3 of 256 checksums off")
 
 

@@ -90,11 +90,20 @@ def test_the_sampler_is_told_rates_that_do_not_depend_on_the_card(model, monkeyp
     assert ratios == pytest.approx([ratios[0]] * 13)
 
 
-def test_a_card_that_is_wrong_only_when_hot_gives_no_sustained_figure(model):
-    model(wrong_after_s=2)
-    assert fleetsearch.measure(**ONE, backend=BACKEND).tflops[0] > 0
+def test_a_card_that_is_wrong_only_when_hot_gives_no_sustained_figure(model, monkeypatch):
+    model(tflops=1)
+    multiply = fleets.AuditedProduct.run
+
+    def run(product, count):
+        seconds = multiply(product, count)
+        product.c[0, 0] += 100 * (product.card.loaded_s > 2)
+        return seconds
+
+    monkeypatch.setattr(fleets.AuditedProduct, "run", run)
+    options = {"m": 32, "n": 32, "k": 32, "backend": fleets.BACKEND}
+    assert fleetsearch.measure(**options).tflops[0] > 0
     with pytest.raises(fleetsearch.RunError) as failure:
-        fleetsearch.measure(**ONE, backend=BACKEND, objective="sustained")
+        fleetsearch.measure(**options, objective="sustained")
     assert failure.value.results.tflops.isna().all()
     assert "wrong answer" in failure.value.results.attrs["faults"][0]
 

@@ -70,3 +70,19 @@ def test_what_ends_a_run_as_it_closes_still_carries_the_results(error):
     with pytest.raises(error) as raised, run:
         run.results = [1]
     assert raised.value.results == [1]
+
+
+def test_turns_whose_card_leaves_are_taken_again_on_another(model):
+    model(speeds=[1.01, 1], faults=[{"do": 214, "m": [384], "card": [0]}])
+    with warm_bench(2) as bench:
+        bench.run([turns := Turns("Modelled GPU", (A, B, C), 2)], "")
+    assert [[each.card for each in turns.believed()[gemm]] for gemm in (A, B, C)] == [
+        ["GPU-modelled-1"] * 2
+    ] * 3
+
+
+def test_cards_of_another_speed_are_named_with_their_difference(model):
+    model(speeds=[0.8, 1, 1])
+    with warm_bench(3) as bench:
+        (note,) = bench.choice.notes()
+    assert note.endswith(":0 (-20%)")

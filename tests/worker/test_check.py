@@ -176,3 +176,8 @@ def test_errors_that_would_cancel_in_a_plain_sum_are_found(shape):
         c[first : first + 2, first : first + 2] += [[1, -1], [-1, 1]]
         with pytest.raises(DeviceError, match="checksums off"):
             check(a, b, c, "fp32")
+
+
+def test_an_integer_that_is_off_by_one_is_wrong():
+    a, b, c = product(Shape(1, 1, 64), "int8")
+    assert_wrong(a, b, c + 1, "int8")

@@ -270,3 +270,12 @@ def test_a_worker_on_another_card_refuses_to_measure(model):
     assert isinstance(result, Fault)
     assert "GPU-modelled-1" in result.message
     assert [run["shape"] for run in settings.log()] == [None]
+
+
+@pytest.mark.parametrize(("settle_s", "measure_s"), [(0.5, 0.5), (8, 2)])
+def test_a_run_that_never_settles_ends_when_the_deadline_expects(settle_s, measure_s):
+    method = work.Method("sustained", settle_s=settle_s, measure_s=measure_s)
+    heating = timer(Model(heat_loss=0.5, heat_s=60))
+    result = heating.sustain(settle_s, measure_s)
+    assert result.series[-1].at_s == pytest.approx(method.busy_s(heating.device), abs=0.06)
+    assert not result.settled

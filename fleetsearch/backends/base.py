@@ -116,6 +116,11 @@ class Backend(ABC):
         """Open the device. Keep this quick, and leave compilation to `build`."""
         self.setup, self.index = setup, index
 
+    @classmethod
+    def suited(cls, setup: Setup) -> Setup:
+        """The Setup to open this process's device with, which may name another backend or type."""
+        return setup
+
     def describe(self) -> Device:
         """The device's facts, with the type that will be multiplied. The worker adds the host."""
         uuid = f"{socket.gethostname()}-{self.index}"
@@ -127,6 +132,10 @@ class Backend(ABC):
     def unbuilt(self, gemms: Sequence[Gemm]) -> Callable[[], None] | None:
         """A function that compiles the code these products lack, or None if they lack none."""
         return None
+
+    def plans(self, gemm: Gemm) -> list[str]:
+        """The names of our own plans that may run this product. Other backends have none."""
+        return []
 
     @abstractmethod
     def prepare(self, shape: Shape, layout: Layout, seed: int) -> Product:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from fleetsearch.cli.advise_listing import parameter_counts, product_columns, without
-from fleetsearch.cli.measure_summary import print_trouble, print_with_reasons
-from fleetsearch.cli.output import print_table
+from fleetsearch.cli.measure_summary import print_trouble
+from fleetsearch.cli.output import print_table, print_with_reasons
 from fleetsearch.cli.progress import printable
 from fleetsearch.commands.advise.records import STAND_INS, Advice, Change, SizeAdvice
 from fleetsearch.records.study import unit

@@ -19,13 +19,13 @@ def export(
     storage: StorageUrl = DEFAULT_STORAGE,
     out: Annotated[
         Path | None,
-        Option(help="A .csv, .json or .parquet file.  [default: print CSV]", metavar="FILE"),
+        Option(help="A .csv, .json, .parquet or .md file.  [default: print CSV]", metavar="FILE"),
     ] = None,
     rows: Annotated[
         str | None,
         Option(
-            help="trials or faults; a search's headline; an audit's cards; a roofline's compute "
-            "or transfers.  [default: trials, cards or compute]",
+            help="trials or faults; a search's headline or summary; an audit's cards; a roofline's "
+            "compute or transfers.  [default: trials, cards or compute]",
             metavar="WHAT",
         ),
     ] = None,
@@ -39,7 +39,9 @@ def export(
     from fleetsearch.tables.result_files import csv_text
 
     found = load_study(study, storage)
-    frame = api.export(found, out=out, rows=rows)
+    frame = api.export(
+        found.name if rows == "summary" else found, storage=storage, out=out, rows=rows
+    )
     if json:
         about = {"study": found.name, "label": found.info.label, "out": out and str(out)}
         print_json(about | {"rows": frame.to_dict("records")})

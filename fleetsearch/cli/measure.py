@@ -7,6 +7,7 @@ from typer import Context, Option
 
 from fleetsearch.cli.options import (
     Bandwidth,
+    Dtypes,
     Json,
     K,
     M,
@@ -17,7 +18,6 @@ from fleetsearch.cli.options import (
 )
 from fleetsearch.cli.running import run_and_show
 from fleetsearch.commands.measure import command as api
-from fleetsearch.fleet.options import DTYPES
 from fleetsearch.storage.names import DEFAULT_STORAGE
 
 
@@ -37,9 +37,7 @@ def measure(
     backend: Annotated[
         str | None, Option(help="One backend, or several to compare: numba,cublas.", metavar="LIST")
     ] = None,
-    dtype: Annotated[
-        str | None, Option(help=f"One type or several: {', '.join(DTYPES)}.", metavar="LIST")
-    ] = None,
+    dtype: Dtypes = None,
     batch: Annotated[
         str | None, Option(help="Products in one launch.  [default: 1]", metavar="SIZES")
     ] = None,

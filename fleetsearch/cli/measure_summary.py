@@ -6,7 +6,7 @@ from itertools import groupby
 from statistics import geometric_mean
 from typing import Any
 
-from fleetsearch.cli.output import print_table
+from fleetsearch.cli.output import print_with_reasons
 from fleetsearch.cli.progress import printable
 from fleetsearch.records.shape import Shape
 from fleetsearch.records.study import StudyInfo
@@ -25,13 +25,6 @@ def print_rows(
     for _, group in groupby(rows, key=lambda row: row["model"]):
         _print_model(list(group), abridge)
     print_trouble(notes, faults)
-
-
-def print_with_reasons(header: Sequence[str], rows: Sequence[Sequence[object]], left: int) -> None:
-    """Print a table whose last column is a reason, which is aligned to the left."""
-    width = max(len(str(row[-1])) for row in (["reason"], *rows))
-    padded = [[*row[:-1], str(row[-1]).ljust(width)] for row in rows]
-    print_table([*header, "reason".ljust(width)], padded, left)
 
 
 def print_trouble(notes: Sequence[str], faults: Sequence[str]) -> None:

@@ -27,6 +27,9 @@ ShapesFile = Annotated[
     Path | None, Option(help="A table with m, n and k, or a tool's log.", metavar="FILE")
 ]
 Name = Annotated[str | None, Option("--name", help="Store it under this name.")]
+Dtypes = Annotated[
+    str | None, Option(help=f"One type or several: {', '.join(DTYPES)}.", metavar="LIST")
+]
 
 
 def _fleet_options(

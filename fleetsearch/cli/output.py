@@ -28,6 +28,15 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: i
         )
 
 
+def print_with_reasons(
+    header: Sequence[str], rows: Sequence[Sequence[object]], left: int, last: str = "reason"
+) -> None:
+    """Print a table with one more column, `last`, which is text and so aligned to the left."""
+    width = max(len(str(row[-1])) for row in ([last], *rows))
+    padded = [[*row[:-1], str(row[-1]).ljust(width)] for row in rows]
+    print_table([*header, last.ljust(width)], padded, left)
+
+
 def print_next_steps(study: str, storage: str) -> None:
     from fleetsearch.storage.database import shown_url
 

@@ -7,6 +7,7 @@ from typer import Context, Option
 
 from fleetsearch.cli.options import (
     Bandwidth,
+    Dtypes,
     Json,
     K,
     M,
@@ -27,6 +28,7 @@ def search(
     m: M = None,
     n: N = None,
     k: K = None,
+    dtype: Dtypes = None,
     trials: Annotated[
         int | None, Option(help="Completed trials that the study should hold.")
     ] = None,
@@ -64,10 +66,11 @@ def search(
 
 
 def _print(studies: Any, storage: str) -> None:
-    from fleetsearch.cli.summary import print_study
+    from fleetsearch.cli.summary import print_study, print_summary
 
     for study in studies:
         print_study(study, storage)
+    print_summary(studies)
 
 
 def _document(studies: Any) -> object:

@@ -1,14 +1,17 @@
 """A finished search, as text and as JSON."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from fleetsearch.cli.output import print_next_steps, print_table
+from fleetsearch.cli.output import print_next_steps, print_table, print_with_reasons
 from fleetsearch.cli.progress import printable
 from fleetsearch.hardware.figures import limit
-from fleetsearch.measuring.offsets import top_trials
+from fleetsearch.measuring.offsets import current_trials, top_trials
 from fleetsearch.records.failures import failures, is_of_a_failing_shape
 from fleetsearch.records.study import CardState, Figure, Study, Verdict, unit
-from fleetsearch.records.text import known, rate
+from fleetsearch.records.text import known, main_versions, rate
+from fleetsearch.reports.summary_table import figure_flags, summary_rows
+from fleetsearch.tables.result_files import parse_versions
 
 MOST_INFEASIBLE = 5  # a backend may decline thousands of shapes
 MOST_FAILING = 20
@@ -25,6 +28,8 @@ def study_document(study: Study) -> dict[str, Any]:
         "trials": len(study.measurements),
         "failed_trials": sum(trial.verdict is not None for trial in study.trials),
         "headline": study.headline,
+        "earlier_headlines": study.earlier_headlines,
+        "notes": study.notes,
         "top": [
             each.shape._asdict()
             | {"seconds": each.seconds, "tflops": each.tflops, "card": each.card}
@@ -42,21 +47,56 @@ def print_study(study: Study, storage: str) -> None:
     print(f"\n{study.name}: {printable(info.label)}")
     print(printable(f"{len(study.measurements)} trials; stopped because {study.stop_reason}."))
     if headline and headline.burst:
-        _print_figure(info.source.timing(sustained=False).capitalize(), headline.burst)
+        _print_figure(info.source.timing(sustained=False).capitalize(), headline.burst, study)
         if headline.sustained:
-            _print_figure("Sustained", headline.sustained)
+            _print_figure("Sustained", headline.sustained, study)
         if headline.own_burst:
             _print_own(headline.own_burst, headline.burst)
+        versions = study.versions_of(headline.burst.measurement)
+        print(printable(f"\nMeasured with {main_versions(versions)}"))
         _print_finalists(study)
     elif top := top_trials(study):
         print("\nBest so far (unconfirmed, so likely too high; ranked net of card and drift)")
         rows = [(each.shape, rate(each.tflops), _share(each.tflops, study)) for each in top]
         print_table(("M x N x K", unit(info.dtype), "of peak"), rows)
-    for note in headline.notes if headline else ():
+    notes = [*study.notes, *(headline.notes if headline else ())]
+    if older := len(study.measurements) - len(current_trials(study)):
+        notes.append(f"{older} trials were run with earlier versions, which `export` names.")
+    for note in dict.fromkeys(notes):
         print(printable(f"Note: {note}"))
     _print_failing_shapes(study)
     _print_trouble(study)
     print_next_steps(study.name, storage)
+
+
+def print_summary(studies: Sequence[Study]) -> None:
+    """Print one table of all the headlines, if there are several."""
+    rows = [
+        (
+            row["model"] if row["cards"] == 1 else f"{row['model']}, median of {row['cards']}",
+            row["dtype"],
+            *_rate_cells(row, "burst"),
+            *_rate_cells(row, "sustained"),
+            main_versions(parse_versions(row["versions"])) + _flag_marks(row),
+        )
+        for row in summary_rows(studies)
+    ]
+    if len(rows) > 1:
+        print("\nSummary")
+        figure = ("M x N x K", "of peak")
+        header = ("Card", "Type", "Burst", *figure, "Sustained", *figure)
+        print_with_reasons(header, rows, left=2, last="Versions")
+
+
+def _rate_cells(row: dict[str, Any], name: str) -> tuple[str, str, str]:
+    if name not in row:
+        return "-", "-", "-"
+    share = known(row[f"{name}_share_of_peak"], ".1%")
+    return f"{rate(row[name])} {row['unit']}", row[f"{name}_shape"], share
+
+
+def _flag_marks(row: dict[str, Any]) -> str:
+    return f" [{row['flags']}]" if row["flags"] else ""
 
 
 def _share(tflops: float, study: Study) -> str:
@@ -64,7 +104,7 @@ def _share(tflops: float, study: Study) -> str:
     return known(tflops / peak if peak else None, ".1%")
 
 
-def _print_figure(title: str, figure: Figure) -> None:
+def _print_figure(title: str, figure: Figure, study: Study) -> None:
     measured, per = figure.measurement, unit(figure.measurement.dtype)
     print(
         f"\n{title + ':':<11} {rate(figure.tflops)} {per} at {measured.shape} ({measured.backend})"
@@ -89,7 +129,7 @@ def _print_figure(title: str, figure: Figure) -> None:
     if figure.slowest_tflops and figure.fastest_tflops:
         spread = f"{rate(figure.slowest_tflops)} to {rate(figure.fastest_tflops)}"
         lines.insert(0, f"the median of {figure.cards} cards, which gave {spread}")
-    for line in (*lines, *figure.flags):
+    for line in (*lines, *figure_flags(study, figure).values()):
         print(INDENT + printable(line))
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fleetsearch import __version__
 from fleetsearch.fleet.options import FleetOptions
 from fleetsearch.records.errors import RunError
+from fleetsearch.records.faults import Declined
 from fleetsearch.records.shape import Shape
 
 if TYPE_CHECKING:
@@ -57,7 +58,9 @@ def doctor(*, watcher: "Watcher | None" = None, **fleet: Any) -> Diagnosis:
             diagnosis.backend = bench.fleet.setup.backend
             diagnosis.problems += [f"{host} has not joined" for host in bench.fleet.missing_hosts]
             diagnosis.devices = _self_tests(bench, shape)
-            diagnosis.problems += bench.fleet.unserved
+            diagnosis.problems += bench.fleet.plans.notes() + bench.fleet.unserved
+            backends = dict.fromkeys(device.backend for device in bench.devices.values())
+            diagnosis.backend = ", ".join(backends)
     except RunError as error:
         diagnosis.problems.append(str(error))
     diagnosis.problems += [f"{t.device}: {t.detail}" for t in diagnosis.devices if not t.passed]
@@ -74,7 +77,9 @@ def _self_tests(bench: "Bench", shape: Shape) -> list[SelfTest]:
     tests = []
     for card in bench.fleet.cards:
         job = ended.get(card.device.uuid)
-        if job and job.passed and not job.failures:
+        if job and isinstance(job.value, Declined):
+            tests.append(SelfTest(card.device, False, job.value.reason))
+        elif job and job.passed and not job.failures:
             answer = "the answer is right" if job.value[0].checked else "answers not checked"
             tests.append(SelfTest(card.device, True, f"{shape} ran, {answer}"))
         else:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fleetsearch.records.faults import Fault, FaultKind
 from fleetsearch.records.study import CardState, Incident, Verdict
@@ -20,19 +20,25 @@ PRIOR_STRIKES, PRIOR_PASSES = 0.5, 10.0
 MOST_TERMS = 200  # of the sum of chances: the later ones are negligible
 
 
-@dataclass
+@dataclass(eq=False)
 class Failure:
     """One fault of a job, and whether its card then passed the control."""
 
     incident: Incident
     card_healthy: bool | None = None  # None until the card's control has run
+    # If one of our kernels met it: see plan_inquiry.py.
+    under_inquiry: bool = False
+    referee_failed: bool = False  # the vendor's library failed the job on that card too
+    probes: list[Incident] = field(default_factory=list)  # the faults that the inquiry met
 
 
 def judge(failures: Sequence[Failure], cards: Collection[str]) -> Verdict | None:
     """Settle a job that has only failed, given the cards that could still run it.
 
-    None means that it should run again, and OPEN that a control has to finish first.
+    None means that it should run again, and OPEN that a control or an inquiry must end first.
     """
+    if any(failure.under_inquiry for failure in failures):
+        return Verdict.OPEN
     suspect = [f.incident for f in failures if f.card_healthy is not False]
     proven = [f.incident for f in failures if f.card_healthy]
     for incidents, verdict in ((proven, Verdict.SHAPE), (suspect, Verdict.OPEN)):

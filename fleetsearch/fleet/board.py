@@ -83,12 +83,19 @@ class Board:
         )
 
     def record(
-        self, card: Card, shape: Shape | None, fault: Fault, control: bool = False
+        self,
+        card: Card,
+        shape: Shape | None,
+        fault: Fault,
+        *,
+        control: bool = False,
+        under_inquiry: bool = False,
     ) -> Incident:
+        """Record a fault. A wrong answer counts against the card, unless an inquiry is to say."""
         incident = Incident(card.device.uuid, card.device.name, shape, fault, time.time())
         incident.control = control
         self.incidents.append(incident)
-        if fault.kind == FaultKind.WRONG_ANSWER:
+        if fault.kind == FaultKind.WRONG_ANSWER and not under_inquiry:
             card.wrong_answers += 1
         self._on_incident(incident)
         return incident
@@ -107,13 +114,38 @@ class Board:
         for uuid in self._strikes[job.model].passed(card.device.uuid, job.failures):
             self.to_quarantine[uuid] = "it keeps failing shapes that other cards pass"
 
-    def failed(self, job: Job, card: Card, fault: Fault) -> blame.Failure:
+    def failed(self, job: Job, card: Card, fault: Fault, under_inquiry: bool) -> blame.Failure:
         """Record the fault. The job can move to another card while this one recovers."""
-        failure = blame.Failure(self.record(card, job.shape, fault))
+        incident = self.record(card, job.shape, fault, under_inquiry=under_inquiry)
+        failure = blame.Failure(incident, under_inquiry=under_inquiry)
         job.failures.append(failure)
         self._undecided.append(job)
         self.review()
         return failure
+
+    def probed(self, job: Job, card: Card, result: object) -> Incident | None:
+        """End a probe with its result, and return the Incident if that is a fault."""
+        incident = None
+        if isinstance(result, Fault):
+            incident = self.record(card, job.shape, result, under_inquiry=True)
+        job.value, job.ran_on = incident or result, card
+        self.finish(job, None)
+        return incident
+
+    def close_inquiry(self, job: Job, failure: blame.Failure, verdict: Verdict | None) -> None:
+        """With a verdict on a plan, the job never failed. With none, it is judged as any other."""
+        failure.under_inquiry = False
+        incidents = [failure.incident, *failure.probes]
+        if verdict:
+            job.failures.remove(failure)
+        else:
+            card = failure.incident.card
+            kinds = {each.fault.kind for each in incidents if each.card == card}
+            self.cards[card].wrong_answers += FaultKind.WRONG_ANSWER in kinds
+        for incident in incidents:
+            if verdict and incident.verdict == Verdict.OPEN:
+                incident.verdict = verdict
+            self._on_incident(incident)
 
     def quarantined(self, card: Card) -> None:
         self._strikes[card.device.model].forget(card.device.uuid)
@@ -154,4 +186,5 @@ class Board:
             incident = failure.incident
             if excused and failure.card_healthy and incident.fault.kind == FaultKind.WRONG_ANSWER:
                 self.cards[incident.card].wrong_answers -= 1
-            self.settle(incident, verdict or Verdict.TRANSIENT)
+            for each in incident, *failure.probes:
+                self.settle(each, verdict or Verdict.TRANSIENT)

@@ -38,6 +38,8 @@ class Connection:
             options = replace(options, dtype=self.table_file.named("dtype", options.dtype))
         self.options, self.gpu_backend = options, gpu_backend
         self.layout: Layout = "nt"
+        self.falls_back = False  # as in Setup
+        self.continued: dict[str, tuple[str, str]] = {}  # the same
         self.choose_layout(None)
         if options.backend and not options.traits.built_in:
             _load_users_backend(options.backend, options)
@@ -116,12 +118,14 @@ class Connection:
             table_rows=b"" if self.table is None else self.table.tobytes(),
             table_layout=self.layout,
             no_gpu_seen=self.backend is None and traits_of(backend).on_cpu,
+            by_default=options.named_backend is None,
+            continued=self.continued,
+            falls_back=self.falls_back,
             code=dict(options.code),
         )
 
     @contextmanager
     def _hosts(self) -> Iterator[Hosts]:
-
         with ExitStack() as stack:
             head_starts = None
             if machine := self.machine:

@@ -19,11 +19,11 @@ ProductForm = tuple[Layout, str, int]  # a product's layout, type and batch
 
 
 class Controls:
-    """The controls of one run. They all run on the fleet's own backend."""
+    """The controls of one run. They run on the device's own backend, or on its referee."""
 
-    def __init__(self, backend: str, shapes: Sequence[Shape]) -> None:
+    def __init__(self, shapes: Sequence[Shape]) -> None:
         """`shapes` are the user's own, which are tried where no shape is known to work."""
-        self._backend, self._shapes = backend, shapes
+        self._shapes = shapes
         self._smallest_passed: defaultdict[str, dict[ProductForm, Gemm]] = defaultdict(
             dict
         )  # by model
@@ -31,7 +31,7 @@ class Controls:
 
     def passed(self, gemm: Gemm, device: Device) -> None:
         """Note that this product has run."""
-        if self._can_be_control(gemm):
+        if _can_be_control(gemm, device):
             known, form = self._smallest_passed[device.model], _form(gemm, device)
             known[form] = min(known.get(form, gemm), gemm, key=lambda each: each.operations)
 
@@ -58,13 +58,14 @@ class Controls:
 
     def _like(self, device: Device, failed: Gemm | None) -> Gemm:
         """A product of the form that the run needs."""
-        if failed and self._can_be_control(failed):
+        if failed and _can_be_control(failed, device):
             return failed
         usual = Gemm(CONTROL, device.can.usual_layout)
         return next(iter(self._suggested.get(device.uuid, ())), usual)
 
-    def _can_be_control(self, gemm: Gemm) -> bool:
-        return gemm.backend in (None, self._backend) and not gemm.groups
+
+def _can_be_control(gemm: Gemm, device: Device) -> bool:
+    return gemm.backend in (None, device.backend) and not gemm.groups
 
 
 def _form(gemm: Gemm, device: Device) -> ProductForm:

@@ -16,6 +16,7 @@ from fleetsearch.fleet.hosts import NODE_GONE, Hosts, Place
 from fleetsearch.fleet.jobs import Job
 from fleetsearch.fleet.observer import Observer
 from fleetsearch.fleet.options import FleetOptions, names_device
+from fleetsearch.fleet.plan_inquiry import PlanInquiries
 from fleetsearch.fleet.slot import IDLE, OutOfService, Slot, Unwanted
 from fleetsearch.records.errors import InputError, RunError
 from fleetsearch.records.faults import Fault, FaultKind
@@ -49,11 +50,12 @@ class Fleet:
         self.shapes = None if shapes is None else list(shapes)
         self.missing_hosts = missing_hosts  # expected, and absent when the fleet was opened
         self.local_gpus = {gpu.uuid: gpu for gpu in places.machine.gpus} if places.machine else {}
-        self.controls = Controls(setup.backend, self.shapes or ())
         self._hosts, self._interrupted = hosts, interrupted
         self._is_local = places.machine is not None
         self._survey = Survey(hosts, places, watcher)
         self._board = Board(self._report_fault)
+        self.controls = Controls(self.shapes or ())
+        self.plans = PlanInquiries(self._board, watcher.note, falls_back=setup.falls_back)
         self._observer = Observer()
         self._slots: list[Slot] = []
         self._stopped: dict[tuple[str, str], str] = {}  # why, by node and model
@@ -80,7 +82,7 @@ class Fleet:
 
         Any job that ends meanwhile has its `on_end` called, whoever submitted it.
         """
-        while not done() or self._board.ended or self._recovering:
+        while not done() or self._board.ended or self._recovering or self.plans.under_way:
             self._heed_interrupt()
             try:
                 self._add_slots(self._survey.new_places())
@@ -105,6 +107,20 @@ class Fleet:
         if not self.in_service():
             raise self.no_device()
         return [card for card in self.cards if card.state in IN_SERVICE]
+
+    def reopen(self, setup: Setup) -> None:
+        """Have the cards open again with another type, in the workers that they have.
+
+        A card that lacked the last type tries this one. One that left for a fault stays out.
+        """
+        self.run_until(lambda: all(slot.is_at_rest for slot in self._slots))
+        self.setup, self.controls = setup, Controls(self.shapes or ())
+        self.plans = PlanInquiries(self._board, self.watcher.note, falls_back=setup.falls_back)
+        self._stopped.clear()
+        for number, slot in enumerate(self._slots):
+            if slot.card.state in (CardState.READY, CardState.STOPPED) and not slot.unwanted:
+                self._board.cards.pop(slot.card.device.uuid, None)
+                self._slots[number] = Slot(self, self._board, slot.worker, before=slot)
 
     @contextmanager
     def observed_by(self, observer: Observer) -> Iterator[None]:
@@ -254,7 +270,9 @@ class Fleet:
             raise KeyboardInterrupt
 
     def _add_slots(self, places: Iterable[Place]) -> None:
-        self._slots += [Slot(self, self._board, self._hosts.worker(place)) for place in places]
+        for place in places:
+            if all(slot.worker.place != place for slot in self._slots):
+                self._slots.append(Slot(self, self._board, self._hosts.worker(place)))
 
     def _slot_of(self, card: Card) -> Slot:
         return next(slot for slot in self._slots if slot.card is card)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fleetsearch.fleet.blame import Failure
@@ -28,6 +29,7 @@ class Job:
     card: str | None = None  # the UUID of the only card that may run it
     on_end: Callable[["Job"], None] | None = None  # called once, however it ends
     users_code: bool = False  # it runs a user's kernel, which may well be wrong on one shape
+    is_probe: bool = False  # of an inquiry: it is not retried, and a fault becomes its value
 
     # What became of it.
     done: bool = False
@@ -35,6 +37,10 @@ class Job:
     ran_on: Card | None = None
     verdict: Verdict | None = None  # why it never passed
     failures: list[Failure] = field(default_factory=list)
+
+    def work_on(self, gemm: Gemm) -> Callable[["Session"], Any]:
+        """The same work for another form of its product, which it takes by the keyword `gemm`."""
+        return self.work if gemm == self.gemm else partial(self.work, gemm=gemm)  # type: ignore[call-arg]
 
     @property
     def shape(self) -> Shape | None:

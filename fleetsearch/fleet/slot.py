@@ -15,6 +15,7 @@ from fleetsearch.fleet.discovery.census import Opened, open_device
 from fleetsearch.fleet.hosts import START_S, Steps, Wait, Worker, hung
 from fleetsearch.fleet.jobs import Job
 from fleetsearch.fleet.options import FleetOptions
+from fleetsearch.fleet.plan_inquiry import PlanInquiries, referee_of
 from fleetsearch.hardware.deadlines import job_deadline_s
 from fleetsearch.records.device import Device
 from fleetsearch.records.faults import Declined, Fault, FaultKind
@@ -70,6 +71,7 @@ class Dispatcher(Protocol):
     shapes: list[Shape] | None
     local_gpus: dict[str, LocalGpu]
     controls: Controls
+    plans: PlanInquiries
 
     def admit(self, slot: "Slot", in_sight: int) -> None: ...
     def reason_to_leave(self, slot: "Slot") -> OutOfService | None: ...
@@ -81,11 +83,20 @@ class Dispatcher(Protocol):
 class Slot:
     """One device and its worker. Its life is a coroutine, which the dispatcher's loop resumes."""
 
-    def __init__(self, fleet: Dispatcher, board: Board, worker: Worker) -> None:
+    def __init__(
+        self, fleet: Dispatcher, board: Board, worker: Worker, before: "Slot | None" = None
+    ) -> None:
+        """`before` is the slot that had this worker and its device, with another Setup."""
         self.fleet, self.board, self.worker = fleet, board, worker
         place = worker.place
         unknown = Device("unknown", "unknown", "unknown", host=place.node.host, index=place.number)
         self.card = Card(unknown, CardState.WAITING)
+        self._accelerator: str | None = None  # what Ray gave the worker's process
+        self._is_reserved = bool(before)
+        self._is_warm = bool(before and before.card.state == CardState.READY)
+        if before:
+            self.card = Card(before.card.device, wrong_answers=before.card.wrong_answers)
+            self._accelerator = before._accelerator
         self.opened = self.unwanted = False
         self.needs_control = False  # before its first job
         self.job: Job | None = None
@@ -95,9 +106,16 @@ class Slot:
         self.steps = self._life()
         self.wait: Wait | None = next(self.steps)  # None once the slot has ended
 
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether it is idle, has ended, or waits for something that may never come."""
+        waits_on_others = self.card.state in (CardState.WAITING, CardState.LOST)
+        return self.wait is None or self.wait is IDLE or waits_on_others
+
     def _life(self) -> Steps[None]:
         try:
-            self._check((yield from self.worker.reserve()))
+            if not self._is_reserved:
+                self._check((yield from self.worker.reserve()))
             self.card.state = CardState.STARTING
         except OutOfService as out:
             self._leave_service(out)
@@ -138,28 +156,47 @@ class Slot:
             job = yield IDLE
             if isinstance(job, OutOfService):
                 raise job
-            self.job = job
-            result = yield from self._perform(job.deadline_s, job.work)
-            self.job = None
-            if not isinstance(result, Fault):
-                self._busy_in_a_row = 0
-                if job.gemm and not job.done and not isinstance(result, Declined):
-                    self.fleet.controls.passed(job.gemm, self.card.device)
-                self.board.passed(job, self.card, result)
-                continue
-            self.card.state = CardState.RECOVERING
-            if job.done:  # withdrawn while it ran
-                yield from self._recover(result)
-                continue
-            self._failure = failure = self.board.failed(job, self.card, result)
-            self._incidents = [failure.incident]
+            yield from self._probe(job) if job.is_probe else self._run(job)
+
+    def _run(self, job: Job) -> Steps[None]:
+        device, plans = self.card.device, self.fleet.plans
+        sent = job.gemm and plans.as_sent(job.gemm, device)
+        self.job = job
+        result = yield from self._perform(job.deadline_s, job.work_on(sent) if sent else job.work)
+        self.job = None
+        if not isinstance(result, Fault):
+            self._busy_in_a_row = 0
+            if job.gemm and sent and not job.done and not isinstance(result, Declined):
+                self.fleet.controls.passed(job.gemm, device)
+                plans.passed(sent, device)
+            self.board.passed(job, self.card, result)
+            return
+        self.card.state = CardState.RECOVERING
+        if job.done:  # withdrawn while it ran
             yield from self._recover(result)
-            if result.kind == FaultKind.BUSY:
-                self.board.settle(failure.incident, Verdict.BUSY)
-            # With no code it is the backend that declined the shape, and the device ran nothing.
-            elif result.kind != FaultKind.INFEASIBLE or result.code is not None:
-                yield from self._control(job.gemm)
-            self._close_inquiry(healthy=result.kind != FaultKind.BUSY)
+            return
+        suspected = plans.suspects(job, sent, device, result)
+        self._failure = failure = self.board.failed(job, self.card, result, suspected)
+        self._incidents = [failure.incident]
+        if sent and suspected:
+            plans.open(job, sent, self.card, failure)
+        yield from self._recover(result)
+        if result.kind == FaultKind.BUSY:
+            self.board.settle(failure.incident, Verdict.BUSY)
+        # With no code it is the backend that declined the shape, and the device ran nothing.
+        elif result.kind != FaultKind.INFEASIBLE or result.code is not None:
+            yield from self._control(job.gemm)
+        self._report_health(healthy=result.kind != FaultKind.BUSY)
+
+    def _probe(self, job: Job) -> Steps[None]:
+        """Run a job for an inquiry, which judges any fault itself."""
+        self.job = job
+        result = yield from self._perform(job.deadline_s, job.work)
+        self.job = None
+        if incident := self.board.probed(job, self.card, result):
+            self.card.state, self._incidents = CardState.RECOVERING, [incident]
+            yield from self._recover(incident.fault)
+            self._incidents = []
 
     def _perform(self, seconds: float, task: Callable[[Session], Any]) -> Steps[Any]:
         """Run a task. Any compiling gets a deadline of its own, and the task then starts afresh."""
@@ -174,7 +211,7 @@ class Slot:
                 return None
         return Fault(FaultKind.SETUP, "the backend still lacks kernels that it has built")
 
-    def _close_inquiry(self, healthy: bool) -> None:
+    def _report_health(self, healthy: bool) -> None:
         """Say what became of the card after its fault, so that the job can be judged."""
         if self._failure:
             self._failure.card_healthy = healthy
@@ -215,9 +252,10 @@ class Slot:
     def _open(self) -> Steps[None]:
         """Start a worker, and have it open the device and check its UUID."""
         for attempt in range(1, OPEN_TRIES + 1):
-            result: Any = yield from self.worker.start()
+            result: Any = self._accelerator if self._is_warm else (yield from self.worker.start())
+            self._is_warm = False
             if not isinstance(result, Fault):
-                session = self._session(result)
+                self._accelerator, session = result, self._session(result)
                 result = yield from self.worker.run(START_S, open_device, session)
             if isinstance(result, Opened):
                 break
@@ -240,7 +278,9 @@ class Slot:
         index, uuid = self.worker.place.number, self.card.device.uuid
         if accelerator and accelerator.isdecimal():
             index = int(accelerator)
-        if not self.opened:  # name the card as well as possible, in case it never opens
+        if not (
+            self.opened or self._is_reserved
+        ):  # name the card as well as possible, in case it never opens
             gpu = self.fleet.local_gpus.get(accelerator or "")
             index, uuid = (gpu.index, gpu.uuid) if gpu else (index, "unknown")
             self.card.device = replace(self.card.device, index=index, uuid=uuid)
@@ -251,7 +291,7 @@ class Slot:
         """Return once the card passes a control, and take it out of service if it cannot."""
         device, controls = self.card.device, self.fleet.controls
         guesses = controls.guesses(device, failed)[: blame.MOST_CONTROL_GUESSES]
-        tally, guessed = blame.ControlTally(), 0
+        tally, guessed, referee = blame.ControlTally(), 0, referee_of(None, device)
         while True:
             while not controls.reliable(device, failed) and self.fleet.running(device.model):
                 yield Wait(None, PASS_AWAITED_S)
@@ -265,7 +305,8 @@ class Slot:
             seconds = job_deadline_s(
                 [control], device, trial_timeout=self.fleet.options.trial_timeout
             )
-            result = yield from self._perform(seconds, partial(work.trial, gemm=control))
+            task = partial(work.control, gemm=control, referee=referee)
+            result = yield from self._perform(seconds, task)
             if not isinstance(result, Fault):
                 break
             self._incidents.append(
@@ -289,7 +330,7 @@ class Slot:
         self.fleet.left_service(self)
         if reset:  # the jobs that no other card can run wait for it
             self.card.state = CardState.RESETTING
-        self._close_inquiry(healthy=False)
+        self._report_health(healthy=False)
 
     def _reset(self) -> Steps[None]:
         """Run the user's reset on the card's host, once the worker is gone."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fleetsearch.hardware.clocks import is_power_capped, low_clock
 from fleetsearch.hardware.peaks import ceiling_tflops
+from fleetsearch.records.backend_traits import traits_of
 from fleetsearch.records.device import Device
 from fleetsearch.records.flags import Flag, Flags
 from fleetsearch.records.reading import abnormal_throttles
@@ -62,6 +63,9 @@ def limit(measurement: Measurement, share: float | None) -> str | None:
         held = f"the clock is {clock:,.0f} MHz"
     if share is None:
         return held
+    scalar = measurement.kernel.startswith(traits_of(measurement.backend).scalar_kernels)
+    if scalar and measurement.dtype not in ("fp32", "fp64"):
+        return f"this kernel uses no tensor cores and reaches {share:.0%} of their rate, and {held}"
     units = "arithmetic units" if measurement.dtype in ("fp32", "fp64") else "tensor cores"
     return f"the {units} are busy in {share:.0%} of cycles, and {held}"
 

@@ -32,18 +32,19 @@ def cold_sets(gemm: Gemm, dtype: str, cache_bytes: int | None) -> int:
 
 def fits(shapes: ArrayLike, dtype: str, memory_bytes: int | None) -> NDArray[np.bool_]:
     """For each (m, n, k) row, whether one set of its matrices fits, with padded rows."""
-    return np.asarray(_room_bytes(shapes, dtype) <= _limit(memory_bytes))
+    return np.asarray(room_bytes(shapes, dtype) <= _limit(memory_bytes))
 
 
 def gemm_fits(gemm: Gemm, dtype: str, memory_bytes: int | None) -> bool:
     """Whether one set of the matrices of a whole batch, or of all the groups, fits."""
     more_b = max(0, len(gemm.groups) - 1)
-    b_bytes = _room_bytes(gemm.shape._replace(m=0), dtype)
-    needed = gemm.batch * _room_bytes(gemm.shape, dtype) + more_b * b_bytes
+    b_bytes = room_bytes(gemm.shape._replace(m=0), dtype)
+    needed = gemm.batch * room_bytes(gemm.shape, dtype) + more_b * b_bytes
     return bool(needed <= _limit(memory_bytes))
 
 
-def _room_bytes(shapes: ArrayLike, dtype: str) -> NDArray[np.float64]:
+def room_bytes(shapes: ArrayLike, dtype: str) -> NDArray[np.float64]:
+    """For each (m, n, k) row, the memory that one set of its matrices takes."""
     m, n, k = np.moveaxis(np.asarray(shapes, dtype=np.float64), -1, 0)
     kind = DTYPES[dtype]
     needed = (m + n) * k * kind.operand_bytes + m * n * kind.output_bytes

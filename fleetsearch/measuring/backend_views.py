@@ -58,8 +58,8 @@ class BackendViews:
         return own.source.refusal(key.dtype, gemm.layout, dtypes, own.can.layouts)
 
     def _key(self, model: str, backend: str | None = None, dtype: str | None = None) -> ViewKey:
-        own_backend, own_dtype = self._fleet.setup.backend, self._devices[model].dtype
-        return ViewKey(model, backend or own_backend, dtype or own_dtype)
+        own = self._devices[model]
+        return ViewKey(model, backend or own.backend, dtype or own.dtype)
 
     def _open(self, wanted: Iterable[tuple[Turns, Gemm]]) -> None:
         pinned_keys = {

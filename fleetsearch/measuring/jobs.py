@@ -76,7 +76,7 @@ class JobMaker:
             gemm,
             card=None if shared else device.uuid,
             on_end=on_end,
-            users_code=not traits_of(gemm.backend or self.fleet.setup.backend).built_in,
+            users_code=not traits_of(gemm.backend or device.backend).built_in,
         )
 
     def _deadline_s(self, gemms: Sequence[Gemm], device: Device, busy_s: float) -> float:

@@ -56,8 +56,15 @@ class Offsets:
         return dict(sorted(scores.items(), key=lambda item: -item[1]))
 
 
+def current_trials(study: Study) -> list[Measurement]:
+    """The trials that each card ran with the latest versions that it has run any with."""
+    latest = {each.card: study.versions_of(each) for each in study.measurements}
+    return [each for each in study.measurements if study.versions_of(each) == latest[each.card]]
+
+
 def top_trials(study: Study) -> list[Measurement]:
-    """The best trials of the trusted cards, ranked after correcting for card and drift."""
-    trusted = {each.shape: each for each in study.measurements if study.trusts(each.card)}
+    """The best current trials of the trusted cards, ranked after correcting for card and drift."""
+    current = current_trials(study)
+    trusted = {each.shape: each for each in current if study.trusts(each.card)}
     ranked = Offsets(study.trials).scores(study.trials)
     return [trusted[shape] for shape in ranked if shape in trusted][:TOP]

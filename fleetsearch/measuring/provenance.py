@@ -3,6 +3,7 @@
 import hashlib
 import platform
 import shlex
+from dataclasses import replace
 from importlib import metadata
 from typing import Literal
 
@@ -20,6 +21,7 @@ from fleetsearch.worker.timing import pace
 def study_info(
     kind: Literal["search", "audit", "roofline"], setup: Setup, device: Device
 ) -> StudyInfo:
+    setup = replace(setup, backend=device.backend or setup.backend)  # an old audit's has none
     versions = {"fleetsearch": __version__, "python": platform.python_version()}
     versions |= {name: metadata.version(name) for name in ("ray", "optuna")}
     settings = {name: value for name in ("kernel", "table") if (value := getattr(setup, name))}

@@ -12,9 +12,10 @@ class BackendTraits:
     runs_on: Literal["nvidia", "torch", "cpu", "anything"] = "anything"
     option: str | None = None  # one that only this backend takes, and that therefore implies it
     needs_option: bool = False
-    vendor_rival: str | None = None  # the vendor's library, which also runs a search's finalists
+    vendor_rival: str | None = None  # the vendor's library: the referee, and the finalists' rival
     pads_rows: bool = False  # so that misaligned sizes cost it nothing
     fast_kernels: tuple[str, ...] = ()  # how the names of those start that match a vendor's speed
+    scalar_kernels: tuple[str, ...] = ()  # and of those that use no tensor cores in any type
     timed_by: str = "Back-to-back products"
 
     @property
@@ -52,6 +53,7 @@ BUILT_IN = {
         vendor_rival=VENDOR_BACKEND,
         pads_rows=True,
         fast_kernels=("wgmma",),
+        scalar_kernels=("fma",),
         timed_by=_CUDA_EVENTS,
     ),
     VENDOR_BACKEND: BackendTraits(

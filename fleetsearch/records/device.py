@@ -44,6 +44,7 @@ class Device:
     versions: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # shown to the user once
     can: Abilities = Abilities()
+    backend: str = ""  # through which it is seen. The worker fills this in, like the host
 
     @property
     def name(self) -> str:

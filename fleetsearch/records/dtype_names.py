@@ -2,6 +2,7 @@
 
 import re
 
+from fleetsearch.records.checks import items_of
 from fleetsearch.records.errors import InputError
 
 # Ours first; then torch's and NumPy's, hipBLASLt's, cuBLASLt's and CUTLASS's.
@@ -31,3 +32,8 @@ def dtype_name(given: object) -> str:
     if given is float or not (name := known_dtype(text)):  # NumPy and torch differ on `float`
         raise InputError(f"unknown --dtype {text[:60]!r}: choose from {', '.join(_SPELLINGS)}")
     return name
+
+
+def dtype_names(given: object) -> list[str]:
+    """Our names for a --dtype that may list several, each once."""
+    return list(dict.fromkeys(map(dtype_name, items_of(given))))

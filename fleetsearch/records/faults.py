@@ -35,6 +35,7 @@ class Fault:
     code: int | None = None
     traceback: str = ""  # of a Python error
     origin: str = ""  # the file and line at which that was raised
+    kernel: str = ""  # the plan or algorithm that failed, where that is known
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"

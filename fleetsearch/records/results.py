@@ -24,6 +24,10 @@ class Gemm:
     batch: int = 1  # this many products of the shape, in one launch
     groups: tuple[int, ...] = ()  # M is cut into groups of these rows, each with a B of its own
     stock_only: bool = False  # one of many shapes: only the few kernels that serve any may run it
+    # What the fleet has found of our own kernels, by the names of their plans.
+    dropped: tuple[str, ...] = ()  # the tiles of these plans must not run
+    no_plans: bool = False  # nor must any other
+    only_plan: str = ""  # this one is to run, with no race
 
     @property
     def operations(self) -> int:
@@ -70,6 +74,8 @@ class Measurement:
     groups: tuple[int, ...] = ()  # as in Gemm
     series: tuple[Moment, ...] = ()  # a sustained run from its start, settling included
     period_s: float | None = None  # of the sustained rate's swing, if it had one
+    # Of the driver and the libraries. Empty in formats 1 and 2: see Study.versions_of.
+    versions: dict[str, str] = field(default_factory=dict, hash=False)
 
     @property
     def gemm(self) -> Gemm:

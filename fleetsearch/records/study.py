@@ -13,6 +13,7 @@ from fleetsearch.records.text import rate
 from fleetsearch.records.time_sources import TimeSource, time_source
 
 FORMAT = 3
+THEN = ", then "  # in a continued study's versions, between an old one and a new one
 
 
 class Stop(StrEnum):
@@ -34,6 +35,8 @@ class Verdict(StrEnum):
     TRANSIENT = "passed on retry"
     SHAPE = "failing shape"
     INFEASIBLE = "infeasible shape"
+    PLAN = "our kernel's fault"
+    UNDECIDED = "our kernel's or the card's fault"
     CARD = "card quarantined"
     SETUP = "node stopped"
     BUSY = "card busy"
@@ -45,6 +48,7 @@ class Verdict(StrEnum):
 
 
 BAD_SHAPE = (Verdict.SHAPE, Verdict.INFEASIBLE)  # the shape is not tried again
+PLAN_DROPPED = (Verdict.PLAN, Verdict.UNDECIDED)  # neither the card nor the shape is blamed
 NEVER_RAN = (Verdict.INTERRUPTED, Verdict.NO_CARD)  # a continued search owes the shape a trial
 
 
@@ -69,7 +73,9 @@ class Card:
     device: Device
     state: CardState = CardState.STARTING
     reason: str = ""
-    wrong_answers: int = 0  # not counting shapes that come out wrong on any card
+    wrong_answers: int = 0  # not counting shapes or plans that come out wrong on any card
+    # In a continued study, its versions when its measurements did not yet keep their own.
+    first_versions: dict[str, str] | None = None
 
     @property
     def trusted(self) -> bool:
@@ -96,6 +102,7 @@ class Incident:
 
     def __str__(self) -> str:
         what = f"{'control ' if self.control else ''}{self.shape or 'start-up'}"
+        what += f" by {self.fault.kernel}" if self.fault.kernel else ""
         return f"{what} on {self.card_name} ({self.card}): {self.fault} [{self.verdict}]"
 
 
@@ -178,6 +185,7 @@ class StudyInfo:
     method: dict[str, str] = field(default_factory=dict)
     reference: Shape | None = None
     can: Abilities = field(default_factory=Abilities)
+    group: str = ""  # the same for the studies of one search's models and types
 
     @property
     def source(self) -> TimeSource:
@@ -189,10 +197,15 @@ class StudyInfo:
 
     @property
     def label(self) -> str:
-        """What was measured, so that no CPU or replayed figure passes for a GPU's."""
+        """What was measured."""
+        return f"{self.model_label}, {self.dtype}, {self.backend} backend"
+
+    @property
+    def model_label(self) -> str:
+        """The model, marked so that no CPU or replayed figure passes for a GPU's."""
         how = {"cpu": "CPU, not a GPU", "replay": "replay, not a measurement"}
         caveat = f" ({how[self.device_kind]})" if self.device_kind in how else ""
-        return f"{self.model}{caveat}, {self.dtype}, {self.backend} backend"
+        return self.model + caveat
 
 
 @dataclass
@@ -207,6 +220,9 @@ class Study:
     headline: Headline | None = None
     sections: dict[str, Any] = field(default_factory=dict)  # an audit's or roofline's own results
     stop_reason: str = ""
+    notes: list[str] = field(default_factory=list)  # a search's warnings, from its latest run
+    # The last headline under each earlier set of versions, oldest first.
+    earlier_headlines: list[Headline] = field(default_factory=list)
 
     @property
     def measurements(self) -> list[Measurement]:
@@ -215,6 +231,19 @@ class Study:
     def trusts(self, uuid: str) -> bool:
         """Whether this card's times may be believed. A killed run may not have stored its card."""
         return uuid not in self.cards or self.cards[uuid].trusted
+
+    def versions_of(self, measurement: Measurement) -> dict[str, str]:
+        """The versions with which it was measured. Older ones kept none, and take their card's."""
+        of_study = self.info.versions
+        if measurement.versions or not (card := self.cards.get(measurement.card)):
+            return of_study | measurement.versions
+        either = {name: version for name, version in of_study.items() if THEN in version}
+        return card.first_versions or of_study | card.device.versions | either
+
+    def is_current(self, measurement: Measurement, device: Device) -> bool:
+        """Whether it was measured with the driver and libraries that this device has."""
+        versions = self.versions_of(measurement)
+        return all(versions.get(name, now) == now for name, now in device.versions.items())
 
     def __repr__(self) -> str:
         counts = f"{len(self.trials)} trials, {len(self.cards)} cards, {len(self.incidents)} faults"

@@ -1,3 +1,3 @@
 """Pages and exports, from stored studies alone."""
 
-EXPORTED_ROWS = ("trials", "faults", "headline", "cards", "compute", "transfers")
+EXPORTED_ROWS = ("trials", "faults", "headline", "summary", "cards", "compute", "transfers")

@@ -18,10 +18,12 @@ from fleetsearch.records.results import Measurement
 from fleetsearch.records.roofline import Roofline
 from fleetsearch.records.study import Study, unit
 from fleetsearch.reports import EXPORTED_ROWS
+from fleetsearch.reports.summary_table import SUMMARY_COLUMNS, summary_rows
 from fleetsearch.reports.trials import card_flags, device_of, limit
 from fleetsearch.storage.names import DEFAULT_STORAGE
-from fleetsearch.storage.studies import load_study
+from fleetsearch.storage.studies import Storage, load_study
 from fleetsearch.tables.result_files import (
+    ALL_SUFFIXES,
     MEASUREMENT_COLUMNS,
     check_output,
     flag_cells,
@@ -43,27 +45,41 @@ def export(
 ) -> pd.DataFrame:
     """A study as a table: the named one, or the newest. With `out`, also written to that file.
 
-    `rows` is trials or faults for any study, headline for a search, cards for an audit, and compute
-    or transfers for a roofline. The default is a search's trials, cards, or compute.
+    `rows` is trials or faults for any study, headline or summary for a search, cards for an audit,
+    and compute or transfers for a roofline. The default is a search's trials, cards, or compute.
+    The summary of a stored study also has the other models and types of its search.
     """
     check_choice("rows", rows, EXPORTED_ROWS)
     if out is not None:
-        check_output(out)
+        check_output(out, ALL_SUFFIXES)
     found = study if isinstance(study, Study) else load_study(study, storage)
     offered = _OFFERED[found.info.kind]
     if rows and rows not in offered:
         raise InputError(f"the study {found.name!r} has no {rows}: use --rows {', '.join(offered)}")
-    make, columns = _TABLES[rows or offered[0]]
-    frame = pd.DataFrame(list(make(found)), columns=columns).assign(study=found.name)
-    frame = frame.astype({name: "Int64" for name in WHOLE_NUMBERS if name in columns})
+    if rows == "summary":
+        studies = [found] if isinstance(study, Study) else _group_of(found, storage)
+        frame = pd.DataFrame(list(summary_rows(studies)), columns=SUMMARY_COLUMNS)
+    else:
+        make, columns = _TABLES[rows or offered[0]]
+        frame = pd.DataFrame(list(make(found)), columns=columns).assign(study=found.name)
+    frame = frame.astype({name: "Int64" for name in WHOLE_NUMBERS if name in frame})
     if out is not None:
         write_table(frame, out)
     return frame
 
 
+def _group_of(study: Study, url: str) -> list[Study]:
+    """The studies of all the models and types that were searched together with this one."""
+    if not study.info.group:
+        return [study]
+    with Storage(url, write=False) as storage:
+        names = [name for name, info in storage.infos().items() if info.group == study.info.group]
+        return list(filter(None, map(storage.load, names)))
+
+
 def _measured(study: Study, measurement: Measurement) -> ExportRow:
     device = device_of(study, measurement.card)
-    row = measurement_row(measurement, device, study.info.versions)
+    row = measurement_row(measurement, device, study.versions_of(measurement))
     found = card_flags(study, measurement.card) | flags(measurement, device)
     return row | flag_cells(found) | {"limit": limit(study, measurement)}
 
@@ -85,7 +101,7 @@ def _trials(study: Study) -> Iterator[ExportRow]:
 
 
 def _headline(study: Study) -> Iterator[ExportRow]:
-    if headline := study.headline:
+    for headline in filter(None, [*study.earlier_headlines, study.headline]):
         chosen = [each.measurement for each in (headline.burst, headline.sustained) if each]
         for measured in headline.cards:
             yield _measured(study, measured) | {"headline": measured in chosen}
@@ -130,7 +146,7 @@ def _cards(study: Study) -> Iterator[ExportRow]:
 def _compute(study: Study) -> Iterator[ExportRow]:
     if roofline := msgspec.convert(study.sections.get("roofline"), Roofline | None):
         yield from (
-            measurement_row(each, roofline.device, study.info.versions)
+            measurement_row(each, roofline.device, study.versions_of(each))
             for each in roofline.compute.values()
         )
 
@@ -166,7 +182,7 @@ _TABLES: dict[str, tuple[Callable[[Study], Iterator[ExportRow]], list[str]]] = {
     "transfers": (_transfers, [*DEVICE_COLUMNS, *_TRANSFER_COLUMNS]),
 }
 _OFFERED = {
-    "search": ("trials", "headline", "faults"),
+    "search": ("trials", "headline", "summary", "faults"),
     "audit": ("cards", "trials", "faults"),
     "roofline": ("compute", "transfers", "trials", "faults"),
 }

@@ -36,7 +36,7 @@ class Candidates(Protocol):
 
 def candidates_in(axes: Axes, rows: ShapeArray | None, facts: Facts) -> Candidates:
     """The candidates within the axes that fit the device: among `rows`, if they are given."""
-    space, listed = Space(axes, facts.dtype, facts.memory_bytes), rows
+    space, listed = Space(axes, facts.dtype, facts.memory_bytes, facts.most_operations), rows
     if listed is None and space.size <= MAX_LISTED:
         listed = np.stack(np.meshgrid(*(axis.sizes for axis in axes)), axis=-1).reshape(-1, 3)
     if listed is None and space.fits(space.smallest):

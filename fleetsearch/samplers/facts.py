@@ -23,11 +23,12 @@ class Facts:
     memory_bytes: int | None = None
     familiar: bool = True  # known to be a GPU, so that its alignment need not be learned
     found_tile: Tile | None = None  # one that the results point to
+    most_operations: int | None = None  # of one product
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
             raise InputError(f"unknown dtype {self.dtype!r}: choose from {', '.join(DTYPES)}")
-        for name in ("sm_count", "peak_tflops", "bandwidth_gbs", "memory_bytes"):
+        for name in ("sm_count", "peak_tflops", "bandwidth_gbs", "memory_bytes", "most_operations"):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be positive or None, not {value}")

@@ -40,7 +40,7 @@ class GuidedSampler(IncrementalSampler):
         sm_count, peak_tflops, bandwidth_gbs: The device's facts, each None if unknown.
         candidates: Rows of (m, n, k) to choose from, in place of every shape in the ranges.
         tiles: The tiles that the backend chooses among, if they are known.
-        memory_bytes: What one product's matrices may take.
+        memory_bytes, most_operations: What one product's matrices may take, and its largest 2MNK.
         space: The distributions of `m`, `n` and `k`. Optuna reveals them one at a time, so without
             this the first trial, and the first after a change of range, guesses the later ones.
     """
@@ -56,6 +56,7 @@ class GuidedSampler(IncrementalSampler):
         *,
         tiles: Sequence[Tile] = (),
         memory_bytes: int | None = None,
+        most_operations: int | None = None,
         space: Mapping[str, BaseDistribution] | None = None,
     ) -> None:
         super().__init__(seed)
@@ -67,6 +68,7 @@ class GuidedSampler(IncrementalSampler):
             tuple(tiles),
             memory_bytes,
             familiar=bool(sm_count),
+            most_operations=most_operations,
         )
         self._candidates = None if candidates is None else _as_shapes(candidates)
         self._declared = dict(space or {})

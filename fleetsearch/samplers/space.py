@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fleetsearch.hardware.memory import fits
+from fleetsearch.hardware.memory import fits, room_bytes
 from fleetsearch.records.device import Device
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.shape import Shape
@@ -17,19 +17,28 @@ from fleetsearch.records.sizes import Sizes, ascending
 from fleetsearch.samplers.axis import Axis
 from fleetsearch.samplers.shape_arrays import ShapeArray, among, keys
 
-DEFAULT_SIZES = range(16, 20480 + 1, 16)
+DEFAULT_SIZES = range(16, 65536 + 1, 16)
+# A product takes no more time or memory than if each side that is left to the default were this.
+BOUNDING_SIDE = 20480
 DEFAULT_CPU_SIZES = range(16, 1024 + 1, 16)
 BATCH = 4096  # shapes that a walk looks at in one go
 DRAWS = 30  # tries to find a random shape that is free
 
 
 class Space:
-    """Every combination of three axes' sizes that fits a device's memory."""
+    """Every combination of three axes' sizes that is within the limits of memory and work."""
 
     rows: ShapeArray | None = None  # its shapes, if it is a list of them
 
-    def __init__(self, axes: Sequence[Axis], dtype: str, memory_bytes: int | None) -> None:
-        self.axes, self._dtype, self._memory_bytes = tuple(axes), dtype, memory_bytes
+    def __init__(
+        self,
+        axes: Sequence[Axis],
+        dtype: str,
+        memory_bytes: int | None,
+        most_operations: int | None = None,
+    ) -> None:
+        self.axes, self._dtype = tuple(axes), dtype
+        self.memory_bytes, self.most_operations = memory_bytes, most_operations
 
     @property
     def size(self) -> int:
@@ -37,7 +46,9 @@ class Space:
         return math.prod(map(len, self.axes))
 
     def fits(self, shapes: ArrayLike) -> NDArray[np.bool_]:
-        return fits(shapes, self._dtype, self._memory_bytes)
+        operations = 2 * np.asarray(shapes, np.float64).prod(axis=-1)
+        is_quick = operations <= (self.most_operations or np.inf)
+        return fits(shapes, self._dtype, self.memory_bytes) & is_quick
 
     def contains(self, shapes: ShapeArray) -> NDArray[np.bool_]:
         return (self.floor(shapes) == shapes).all(axis=1) & self.fits(shapes)
@@ -142,6 +153,11 @@ def search_space(
             )
         axes.append(aligned)
     space = Space(axes, device.dtype, device.memory_bytes)
+    if not all(given):
+        largest = Shape(*(sizes[-1] if sizes else BOUNDING_SIDE for sizes in given))
+        most_bytes = int(room_bytes(largest, device.dtype))
+        memory_bytes = min(most_bytes, device.memory_bytes or most_bytes)
+        space = Space(axes, device.dtype, memory_bytes, largest.operations)
     if not space.fits(space.smallest):
         raise InputError(f"even {space.smallest} does not fit in the memory of {device.model}")
     return space

@@ -169,6 +169,8 @@ class Storage:
                 decode(user.get("headline", "null"), Headline | None),
                 sections,
                 decode(user.get("stop_reason", '""'), str),
+                decode(user.get("notes", "[]"), list[str]),
+                decode(user.get("earlier_headlines", "[]"), list[Headline]),
             )
 
     def _texts(

@@ -73,7 +73,7 @@ class Writer:
         self._set_attribute("user", f"{FAULT_KEY}{self._incident_numbers[incident]:09}", incident)
 
     def save(self, *fields: str) -> None:
-        """Queue these fields of the study: any of info, cards, headline, sections, stop_reason."""
+        """Queue these fields of the study. Trials and incidents have methods of their own."""
         with self._changed:
             for name in fields:
                 self._set_attribute(

@@ -1,4 +1,4 @@
-"""Measurements as rows, and tables as CSV, JSON or Parquet files."""
+"""Measurements as rows, and tables as CSV, JSON, Parquet or Markdown files."""
 
 import re
 from collections.abc import Mapping
@@ -12,12 +12,14 @@ from fleetsearch.records.device import Device
 from fleetsearch.records.flags import Flags
 from fleetsearch.records.results import Measurement
 from fleetsearch.records.study import unit
+from fleetsearch.records.text import rate
 from fleetsearch.tables.replacing import check_writable, replacing
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-SUFFIXES = (".csv", ".json", ".parquet")
+SUFFIXES = (".csv", ".json", ".parquet")  # these keep every digit, and are read back
+ALL_SUFFIXES = (*SUFFIXES, ".md")
 MEASUREMENT_COLUMNS = (
     *("m", "n", "k", "seconds", "tflops", "backend", "dtype", "layout", "batch", "unit"),
     *("tflops_low", "tflops_high", "samples", "timing", "model", "device_kind", "card", "host"),
@@ -27,12 +29,13 @@ MEASUREMENT_COLUMNS = (
 # Where a spreadsheet would start a formula: in a cell, or after a semicolon or tab, at which some
 # locales split one.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+@-])")
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$]")
 
 
 def measurement_row(
-    measurement: Measurement, device: Device, versions: Mapping[str, str] | None = None
+    measurement: Measurement, device: Device, versions: Mapping[str, str]
 ) -> dict[str, Any]:
-    """The MEASUREMENT_COLUMNS. `versions` are the run's; the device's own are added to them."""
+    """The MEASUREMENT_COLUMNS. `versions` are those with which it was measured."""
     low, high = measurement.interval or (None, None)
     reading = measurement.reading
     return {
@@ -60,7 +63,7 @@ def measurement_row(
         "kernel": measurement.kernel,
         "checked": measurement.checked,
         **flag_cells(flags(measurement, device)),
-        "versions": versions_text({**(versions or {}), **device.versions}),
+        "versions": versions_text(versions),
     }
 
 
@@ -78,20 +81,22 @@ def parse_versions(text: str) -> dict[str, str]:
     return {name.strip(): version.strip() for name, _, version in pairs if version}
 
 
-def check_output(path: str | Path) -> None:
+def check_output(path: str | Path, suffixes: tuple[str, ...] = SUFFIXES) -> None:
     """Raise InputError if `write_table` could not write here. Call it before measuring."""
-    check_writable(path, SUFFIXES)
+    check_writable(path, suffixes)
 
 
 def write_table(frame: "DataFrame", path: str | Path) -> None:
     """Write the format that the suffix names. A failure leaves an earlier file as it was."""
-    check_output(path)
+    check_output(path, ALL_SUFFIXES)
     with replacing(path) as draft:
         match Path(path).suffix.lower():
             case ".csv":
                 draft.write_text(csv_text(frame), "utf-8", "replace")
             case ".json":  # `to_json` keeps 15 decimal places, which rounds a short time
                 draft.write_bytes(msgspec.json.encode(frame.to_dict("records")) + b"\n")
+            case ".md":
+                draft.write_text(markdown_text(frame), "utf-8", "replace")
             case _:
                 frame.to_parquet(draft, index=False)
 
@@ -101,6 +106,25 @@ def csv_text(frame: "DataFrame") -> str:
     texts = frame.select_dtypes(exclude=["number", "bool"])
     guarded = frame.assign(**{name: cells.map(_as_text) for name, cells in texts.items()})
     return guarded.to_csv(index=False, lineterminator="\n")
+
+
+def markdown_text(frame: "DataFrame") -> str:
+    """The table for people to read, with rounded figures and without its empty columns."""
+    cells = frame.astype(object).where(frame.notna(), "")
+    columns = {
+        name: [_markdown_cell(name, cell) for cell in column]
+        for name, column in cells.items()
+        if frame.empty or (column != "").any()
+    }
+    header = [_markdown_cell("", name.replace("_", " ")) for name in columns]
+    rows = [header, ["---"] * len(columns), *zip(*columns.values(), strict=True)]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def _markdown_cell(column: str, cell: object) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.1%}" if "share_of" in column else rate(cell)
+    return _MARKUP.sub(r"\\\g<0>", " ".join(str(cell).split()))
 
 
 def _as_text(cell: object) -> object:

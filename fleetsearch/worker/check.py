@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,9 +35,14 @@ def shown_matrices(product: Product, groups: Sequence[int] = ()) -> list[Matrix]
 
 def check_product(product: Product, gemm: Gemm, dtype: str) -> bool:
     """Raise DeviceError(WRONG_ANSWER) for a wrong output. False if the output cannot be seen."""
-    if matrices := shown_matrices(product, gemm.groups):
-        a, b, c = matrices
-        check_answer(a, b, c, gemm, dtype)
+    try:
+        if matrices := shown_matrices(product, gemm.groups):
+            a, b, c = matrices
+            check_answer(a, b, c, gemm, dtype)
+    except DeviceError as error:
+        if error.fault.kind == FaultKind.WRONG_ANSWER:
+            error.fault = replace(error.fault, kernel=product.kernel)
+        raise
     return bool(matrices)
 
 

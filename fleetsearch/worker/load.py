@@ -18,6 +18,7 @@ MOST_DIGESTS = 8
 
 def load(session: Session, gemm: Gemm, seconds: float, peak_tflops: float | None = None) -> Load:
     """Keep the device busy with one product for `seconds`, or with none run it once."""
+    session.require_open([gemm])
     backend, device = session.open(gemm.backend, gemm.dtype)
     backend.autotune = False  # so that like cards run the same kernel, and give the same bits
     try:

@@ -4,6 +4,7 @@ import signal
 import socket
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from fleetsearch.backends.base import Backend
@@ -19,6 +20,7 @@ from fleetsearch.worker import causes
 from fleetsearch.worker.timing import Timer, timer_for
 
 T = TypeVar("T")
+BackendKey = tuple[str, str | None]  # a backend and a type
 KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # a program's status, and that of its shell
 
 
@@ -40,18 +42,23 @@ class Session:
         self.setup, self.index, self.uuid, self.shapes = setup, index, uuid, shapes
         self.defer_builds = defer_builds
         self._pending: list[Callable[[], None]] = []
-        self._opened: dict[tuple[str, str | None], tuple[Backend, Device]] = {}
+        self._opened: dict[BackendKey, tuple[Backend, Device]] = {}
+        self._tried: set[BackendKey] = set()
         self._classify = Backend.classify  # of the backend in use
 
     def open(self, backend: str | None = None, dtype: str | None = None) -> tuple[Backend, Device]:
         """A backend on this device, built and ready. The defaults are the session's own."""
-        key = backend or self.setup.backend, dtype or self.setup.dtype
+        if not self._opened:
+            kind = backend_class(self.setup.backend, self.setup.code)
+            self._classify = kind.classify
+            self.setup = kind.suited(self.setup)
+        key = self._key(backend, dtype)
         if key not in self._opened:
             kind = backend_class(key[0], self.setup.code)
             self._classify = kind.classify
             opened = kind(replace(self.setup, backend=key[0], dtype=key[1]), self.index)
             device = opened.describe()
-            device = replace(device, host=device.host or socket.gethostname())
+            device = replace(device, host=device.host or socket.gethostname(), backend=key[0])
             if not self._opened:
                 if self.uuid not in (None, device.uuid):
                     message = f"the worker for {self.uuid} was given {device.uuid}"
@@ -63,8 +70,28 @@ class Session:
         self._classify = type(self._opened[key][0]).classify
         return self._opened[key]
 
+    def _key(self, backend: str | None, dtype: str | None) -> BackendKey:
+        return backend or self.setup.backend, dtype or self.setup.dtype
+
+    def require_open(self, gemms: Sequence[Gemm]) -> None:
+        """Have any further backend that these products need opened outside the job's deadline."""
+        keys = dict.fromkeys(self._key(gemm.backend, gemm.dtype) for gemm in gemms)
+        new = [key for key in keys if key not in self._opened and key not in self._tried]
+        if new and self._opened and self.defer_builds:
+            self._pending = [partial(self._try_open, key) for key in new]
+            raise Unbuilt
+
+    def _try_open(self, key: BackendKey) -> None:
+        self._tried.add(key)
+        try:
+            self.open(*key)
+        except Exception as error:
+            if not self.classify(error).is_refusal:  # a refusal comes again, in the job itself
+                raise
+
     def require(self, gemms: Sequence[Gemm]) -> None:
         """Have these products' kernels compiled, all at once, before any of them is timed."""
+        self.require_open(gemms)
         self._pending = []
         for key in dict.fromkeys((gemm.backend, gemm.dtype) for gemm in gemms):
             try:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from fleetsearch import __version__
 from fleetsearch.backends.base import Backend, Probe, Product
 from fleetsearch.hardware.rests import HOLD_S
 from fleetsearch.records.device import Device
@@ -118,6 +119,7 @@ class Timer:
             top_clock_mhz=max(clocks, default=None),
             batch=self.gemm.batch,
             groups=self.gemm.groups,
+            versions={"fleetsearch": __version__} | self.device.versions,
         )
 
     def digest(self) -> int | None:

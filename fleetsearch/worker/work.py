@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, TypeVar
 
 from fleetsearch.hardware.peaks import ceiling_tflops, datasheet_tflops
@@ -48,7 +49,7 @@ def describe(session: Session, backend: str | None = None, dtype: str | None = N
 
 def describe_other(session: Session, backend: str, dtype: str) -> Device | Declined:
     """Open and build a second backend or type. One that cannot run here does not stop the host."""
-    return _or_declined(session, lambda: describe(session, backend, dtype))
+    return or_declined(session, partial(describe, backend=backend, dtype=dtype))
 
 
 def trial(
@@ -68,16 +69,30 @@ def trial(
 def samples(
     session: Session, gemm: Gemm, method: Method, count: int, peak_tflops: float | None
 ) -> list[Measurement] | Declined:
-    """Several samples, with the card's health. A second backend or type may decline them."""
+    """Several samples, with the card's health. A second backend, or a failed one, may decline."""
 
-    def take() -> list[Measurement]:
+    def take(session: Session) -> list[Measurement]:
         taken = [trial(session, gemm, method, peak_tflops) for _ in range(count)]
         health = session.health()
         return [replace(each, health=health) for each in taken]
 
     setup = session.setup
     own = gemm.backend in (None, setup.backend) and gemm.dtype in (None, setup.dtype)
-    return take() if own else _or_declined(session, take)
+    return take(session) if own and not gemm.no_plans else or_declined(session, take)
+
+
+def control(session: Session, gemm: Gemm, referee: str | None) -> Measurement:
+    """The trial that shows a card to work. The referee runs it, if there is one and it can."""
+    if referee:
+        result = or_declined(session, partial(trial, gemm=replace(gemm, backend=referee)))
+        if not isinstance(result, Declined):
+            return result
+    return trial(session, gemm)
+
+
+def plans(session: Session, gemm: Gemm) -> list[str]:
+    """The names of the plans that the backend would race for this product."""
+    return session.open(gemm.backend, gemm.dtype)[0].plans(gemm)
 
 
 def check_possible(result: Measurement, device: Device, peak_tflops: float | None) -> None:
@@ -89,10 +104,10 @@ def check_possible(result: Measurement, device: Device, peak_tflops: float | Non
         raise DeviceError(FaultKind.POISONED, message)
 
 
-def _or_declined(session: Session, action: Callable[[], T]) -> T | Declined:
+def or_declined(session: Session, action: Callable[[Session], T]) -> T | Declined:
     """The action's result, or why it is declined. A Fault would count against the card."""
     try:
-        return action()
+        return action(session)
     except Exception as error:
         fault = session.classify(error)
         if not fault.is_refusal:

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import optuna
 import torch
-from sampler_replay import METHODS, Method, Table, add_table_arguments
+from sampler_replay import METHODS, Method, Table, add_table_arguments, outcome
 
 from fleetsearch.samplers.effects import WEIGHTS, Weight, effects
 from fleetsearch.samplers.posterior import SCATTER_SD, Fit, tempered_errors
@@ -32,7 +32,7 @@ START_WEIGHTS = {
     "scalar throttle": Weight(0.01, 0.02),
     **dict.fromkeys(["early throttle", "scalar early throttle"], Weight(0, 0.02)),
 }
-START_BUMPS = [
+START_ERRORS = [
     SmoothError(0.02, {name: 1.0 if reach > 0.1 else 0.03 for name, reach in bump.reach.items()})
     for bump in SMOOTH_ERRORS
 ]
@@ -117,7 +117,7 @@ def main() -> None:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     torch.set_default_dtype(torch.float64)
 
-    start = WEIGHTS | START_WEIGHTS, START_BUMPS
+    start = WEIGHTS | START_WEIGHTS, START_ERRORS
     install(start)
     samples = [sample(table) for table in options.tables]
     devices = [table.path.stem for table in options.tables]
@@ -127,7 +127,8 @@ def main() -> None:
         for table in options.tables:
             if table.path.stem == left_out:
                 runs = [METHODS["guided"](table, seed) for seed in range(options.seeds)]
-                print(f"replay of {table.path}, left out: {table.median_cost(runs)}", flush=True)
+                print(f"replay of {table.path}, left out: {table.median_cost(runs)}")
+                print(f"  trials | seconds | finalist | worst: {outcome(table, options.seeds)}")
     weights, bumps = fit_prior(start, samples, devices)
     print(*(f"{name}: {weights[name]}" for name in START_WEIGHTS), *bumps, sep="\n")
 

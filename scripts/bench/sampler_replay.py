@@ -15,11 +15,14 @@ from optuna.distributions import BaseDistribution, IntDistribution
 from optuna.samplers import BaseSampler
 from scipy.spatial import KDTree
 
+from fleetsearch.commands.search.confirm import FINALISTS
+from fleetsearch.records.device import Device
 from fleetsearch.samplers.de import DESampler
 from fleetsearch.samplers.facts import Facts
 from fleetsearch.samplers.guided import GuidedSampler
+from fleetsearch.samplers.space import DEFAULT_SIZES, search_space
 
-SMALLEST, LARGEST = 256, 20480
+SMALLEST = 256
 NOISE = 0.01
 TRIAL_OVERHEAD_S, RUNS_PER_TRIAL = 0.02, 20
 GOAL = 0.98
@@ -27,6 +30,7 @@ GOAL = 0.98
 # SMs, dense TFLOP/s, GB/s and type, for tables that go by these names.
 KNOWN_DEVICES = {
     "h100_bf16": "132,989,3350,bf16",
+    "gb200_bf16": "152,2500,8000,bf16",
     "a100_bf16": "108,312,2039,bf16",
     "l40s_bf16": "142,362,864,bf16",
     "v100_fp32": "80,14,900,fp32",
@@ -50,7 +54,9 @@ class Table:
     def __init__(self, path: Path, facts: Facts) -> None:
         frame = pd.read_csv(path).groupby(["m", "n", "k"], sort=False).seconds.median()
         shapes = np.array(frame.index.to_list())
-        kept = ((shapes >= SMALLEST) & (shapes <= LARGEST)).all(axis=1)
+        default = search_space([None] * 3, Device("", "", facts.dtype, "gpu"))
+        kept = ((shapes >= SMALLEST) & (shapes <= DEFAULT_SIZES[-1])).all(axis=1)
+        kept &= default.fits(shapes)
         self.path, self.facts = path, facts
         self.shapes, seconds = shapes[kept], frame.to_numpy()[kept]
         self.tflops = 2e-12 * self.shapes.prod(axis=1) / seconds
@@ -110,7 +116,7 @@ class Method:
     stops_itself: bool = False
 
     def __call__(self, table: Table, seed: int) -> Rows:
-        noise = np.random.default_rng([seed, 7])
+        noise = _noise(seed)
         sampler = self.sampler(table, seed)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         ends = zip(table.shapes.min(axis=0), table.shapes.max(axis=0), strict=True)
@@ -136,6 +142,34 @@ class Method:
             rows.append(table.nearest(point) if self.on_indices else table.rows[point])
             running.append((trial, rows[-1]))
         return np.array(rows)
+
+
+def _noise(seed: int) -> np.random.Generator:
+    return np.random.default_rng([seed, 7])
+
+
+class Outcome(NamedTuple):
+    """How guided searches end, each left to stop by itself."""
+
+    trials: float  # the median
+    device_s: float  # the mean
+    mean_share: float  # of the table's best, by the best of a search's finalists
+    worst_share: float
+
+    def __str__(self) -> str:
+        shares = f"{self.mean_share:.2%} | {self.worst_share:.2%}"
+        return f"{self.trials:.0f} | {self.device_s:.1f} | {shares}"
+
+
+def outcome(table: Table, seeds: int) -> Outcome:
+    runs, shares = [UNTIL_CONVERGED(table, seed) for seed in range(seeds)], []
+    for seed, rows in enumerate(runs):
+        as_measured = table.tflops[rows] * _noise(seed).normal(1, NOISE, len(rows))
+        shares.append(table.share[rows[np.argsort(-as_measured)[:FINALISTS]]].max())
+    trials, device_s = [len(rows) for rows in runs], [table.trial_s[rows].sum() for rows in runs]
+    return Outcome(
+        *map(float, (np.median(trials), np.mean(device_s), np.mean(shares), min(shares)))
+    )
 
 
 def _informed(table: Table, seed: int) -> GuidedSampler:

@@ -12,7 +12,7 @@ from statistics import geometric_mean
 
 import numpy as np
 import optuna
-from sampler_replay import GOAL, METHODS, UNTIL_CONVERGED, Cost, Rows, Table, add_table_arguments
+from sampler_replay import GOAL, METHODS, Cost, Rows, Table, add_table_arguments, outcome
 
 STOCK = ("de", "tpe", "cmaes", "gp", "random", "grid")
 SLOW = ("de", "tpe", "cmaes", "gp")
@@ -58,13 +58,10 @@ def print_ratios(names: list[str], costs: list[dict[str, Cost]]) -> None:
 
 
 def print_stopping(tables: list[Table], seeds: int) -> None:
-    print("\n| Guided, until it stops | Median trials | Best tried: median | Worst seed |")
-    print("|---|---|---|---|")
+    print("\n| Guided, until it stops | Trials | Device-seconds | Best finalist: mean | Worst |")
+    print("|---|---|---|---|---|")
     for table in tables:
-        runs = [UNTIL_CONVERGED(table, seed) for seed in range(seeds)]
-        trials, best = [len(rows) for rows in runs], [table.share[rows].max() for rows in runs]
-        cells = f"{np.median(trials):.0f} | {np.median(best):.1%} | {min(best):.1%}"
-        print(f"| {table.path.stem} | {cells} |")
+        print(f"| {table.path.stem} | {outcome(table, seeds)} |")
 
 
 def plot(tables: list[Table], runs: list[Runs], path: Path) -> None:

@@ -31,7 +31,7 @@ READERS = {
 
 def test_a_row_has_the_listed_columns():
     (device,) = studies.devices(1)
-    row = measurement_row(studies.measured(studies.WINNER, 700.0, device), device)
+    row = measurement_row(studies.measured(studies.WINNER, 700.0, device), device, {})
     assert tuple(row) == MEASUREMENT_COLUMNS
     assert (row["tflops_low"], row["tflops_high"]) == pytest.approx((697.2, 702.8))
 

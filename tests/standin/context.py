@@ -7,6 +7,7 @@ an event that is recorded on an idle device takes in the next launch's latency, 
 import ctypes
 import mmap
 import threading
+import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
@@ -169,7 +170,11 @@ class Context:
     def _run(self, work: Work) -> None:
         if self.error:
             return
-        if work.shape and (failure := current().failure("product", self.card, work.shape)):
+        if work.shape and (
+            failure := current().failure("product", self.card, work.shape, work.name)
+        ):
+            if failure.hangs:
+                time.sleep(3600)
             self.error = failure.code
         elif current().compute or work.always:
             try:

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
 
@@ -27,6 +28,7 @@ class Card:
     xids: list[int] = field(default_factory=list)  # yet to be delivered
     remapped: list[int] = field(default_factory=lambda: [0, 0, 0, 0])
     processes: list[int] = field(default_factory=lambda: [4242])  # ids in the host's namespace
+    unlisted_bytes: int = 0  # held by processes of other containers, which NVML does not list
     recovery_action: int = 0
     mig_mode: bool = False
     nvml_errors: dict[str, int] = field(default_factory=dict)  # by function; "*" for all
@@ -52,6 +54,7 @@ class Failure:
     """A CUresult from a driver function, or from a product's kernel if `where` is "product".
 
     A product's error is sticky. With code 0, the product does nothing and reports success.
+    With `kernel`, a pattern such as "wgmma*", only kernels of such a name fail.
     """
 
     code: int
@@ -59,6 +62,8 @@ class Failure:
     card: int | None = None
     shape: list[int] | None = None
     once: bool = False  # in the whole process tree
+    kernel: str = "*"
+    hangs: bool = False  # in place of giving the code, the product never ends
 
 
 @dataclass
@@ -89,12 +94,13 @@ class Machine:
             visible += named
         return visible
 
-    def failure(self, where: str, card: Card | None, shape=None) -> Failure | None:
+    def failure(self, where: str, card: Card | None, shape=None, kernel="") -> Failure | None:
         for number, failure in enumerate(self.failures):
             if (
                 failure.where == where
                 and (failure.card is None or self.cards[failure.card] is card)
                 and (failure.shape is None or list(failure.shape) == list(shape or ()))
+                and fnmatch(kernel, failure.kernel)
                 and (not failure.once or _first_time(f"failure-{number}"))
             ):
                 log("failure", card, code=failure.code)

@@ -8,6 +8,7 @@ from tests.standin.machine import Card, current
 
 UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, NOT_FOUND, TOO_SMALL, TIMEOUT = 1, 2, 3, 6, 7, 10
 XID_EVENT, CLOCK_SM, POWER_INSTANT, RECOVERY_ACTION = 8, 1, 186, 230
+HELD_BYTES = 3 * 2**29  # by each listed process
 FIELD_BYTES, PROCESS_BYTES = 40, 24
 POWER_MW, AVERAGE_POWER_MW, TEMPERATURE_C = 650_000, 400_000, 55
 UNSIGNED, UNSIGNED_64, VERSION_MISMATCH, RETIRED_FIELDS = 1, 3, 25, (29, 30)
@@ -280,6 +281,14 @@ def nvmlDeviceGetComputeRunningProcesses_v3(handle: u64, count: u64, processes: 
     require(len(pids) <= room, TOO_SMALL)
     for place, pid in enumerate(pids):
         put(processes + place * PROCESS_BYTES, pid)
+        put(processes + place * PROCESS_BYTES + 8, HELD_BYTES, u64)
+
+
+def nvmlDeviceGetMemoryInfo_v2(handle: u64, memory: u64):
+    card = _card(handle)
+    used = len(card.processes) * HELD_BYTES + card.unlisted_bytes
+    for place, value in enumerate((card.memory_bytes, 0, max(0, card.memory_bytes - used), used)):
+        put(memory + 8 + 8 * place, value, u64)  # after its version: total, reserved, free, used
 
 
 def nvmlEventSetCreate(event_set: u64):

@@ -32,7 +32,7 @@ def products(gemm, dtype, seed=0):
 
 
 def showing(*matrices):
-    return SimpleNamespace(matrices=lambda: matrices)
+    return SimpleNamespace(matrices=lambda: matrices, kernel="")
 
 
 def check(a, b, c, dtype, gemm=None):

@@ -59,8 +59,7 @@ class CudaCardTests(NvmlCardTests):
         """Why the memory test must leave memory for others. Empty if it may take it all."""
         if self._gpu.attribute(_INTEGRATED):
             return "the host uses the same memory"
-        others = self.sensors.other_processes()  # a container may hide them
-        if others or (others is None and used_bytes > MOST_OWN_BYTES):
+        if self.sensors.other_processes() or used_bytes > MOST_OWN_BYTES:
             return "another process is using the card"
         if self.sensors.ask(pynvml.nvmlDeviceGetDisplayActive):
             return "the card drives a display"

@@ -6,6 +6,7 @@ driver process can name a backend, and a worker that lacks them can say how to g
 
 from abc import abstractmethod
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from fleetsearch.backends.nvidia import nvml, requirements
 from fleetsearch.backends.nvidia.error_codes import CudaStatus, cuda_fault_kind
 from fleetsearch.backends.nvidia.nvml_sensors import Sensors
 from fleetsearch.hardware.memory import ROW_PADDING_BYTES
+from fleetsearch.records.backend_traits import VENDOR_BACKEND
 from fleetsearch.records.device import Abilities, Device
 from fleetsearch.records.errors import RunError
 from fleetsearch.records.faults import Fault, FaultKind
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from fleetsearch.backends.nvidia.operands import Bind, OperandSets
     from fleetsearch.backends.nvidia.product import CudaProduct
 
+VOLTA_AND_TURING, BLACKWELL = 7, 10  # the major numbers of their compute capabilities
 _FIRST_WITH_BF16 = (8, 0)
 _MIG_NOTE = "This is a MIG slice: it shares its card's power and clock, and has no known peak."
 _NO_DEVICE_NOW = "check `nvidia-smi`, and that no other process holds the GPU in exclusive mode"
@@ -62,6 +65,19 @@ class CudaBackend(BatchingBackend):
         self.can = Abilities(dtypes=tuple(DTYPES))
         self._sensors = _sensors(self.gpu.uuid)
         self._product: CudaProduct | None = None
+
+    @classmethod
+    def suited(cls, setup: Setup) -> Setup:
+        """The model's backend and type in a continued study, or else its fastest backend."""
+        from fleetsearch_kernels.runtime.device import open_gpu
+
+        gpu = open_gpu()
+        backend, dtype = setup.continued.get(gpu.name, (None, None))
+        if not setup.by_default:
+            backend = setup.backend
+        elif not backend:
+            backend = VENDOR_BACKEND if lacks_fastest_kernels(gpu.capability) else setup.backend
+        return replace(setup, backend=backend, dtype=setup.dtype or dtype)
 
     @abstractmethod
     def plan(self, operands: "OperandSets") -> tuple[str, "Bind"]:
@@ -150,6 +166,11 @@ class CudaBackend(BatchingBackend):
             if isinstance(error, DynamicLibNotFoundError):
                 return setup_fault(str(error))
         return super().classify(error)
+
+
+def lacks_fastest_kernels(capability: tuple[int, int]) -> bool:
+    """Whether the GPU has matrix instructions that are faster than any which our kernels use."""
+    return capability[0] == VOLTA_AND_TURING or capability[0] >= BLACKWELL
 
 
 def setup_fault(problem: str, fix: str | None = None, code: int | None = None) -> Fault:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 from fleetsearch.backends.admission import refusal
 from fleetsearch.backends.host import usable_cores
-from fleetsearch.backends.nvidia.cuda import CudaBackend
+from fleetsearch.backends.nvidia.cuda import VOLTA_AND_TURING, CudaBackend
 from fleetsearch.backends.nvidia.numba_choice import Chooser
 from fleetsearch.backends.nvidia.race import fastest
 from fleetsearch.hardware.peaks import bandwidth_gbs
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from fleetsearch.backends.nvidia.operands import Bind, OperandSets
 
 # The major numbers of compute capabilities.
-VOLTA_AND_TURING, DATA_CENTRE_BLACKWELL, DESKTOP_BLACKWELL = 7, (10, 11), 12
+DATA_CENTRE_BLACKWELL, DESKTOP_BLACKWELL = (10, 11), 12
 LAUNCH = "fleetsearch_kernels.gemm.launch"
 MOST_PLANNED_AHEAD = 2000  # products. Later ones have their kernels built when their turn comes.
 BUILDS_A_COMPILER = 4  # in one go, which must end within a worker's time to start
@@ -71,8 +71,13 @@ class NumbaBackend(CudaBackend):
         An audit compares bits between cards, and a search compares their rates on a reference. So
         they keep the model's first, which also spares a search's trials the race's time and heat.
         """
-        plans = self.chooser.likeliest(gemm)
+        plans = () if gemm.no_plans else self.chooser.likeliest(replace(gemm, only_plan=""))
+        if gemm.only_plan:
+            return [plan for plan in plans if plan.name == gemm.only_plan]
         return plans if self.autotune and not gemm.stock_only else plans[:1]
+
+    def plans(self, gemm: Gemm) -> list[str]:
+        return [plan.name for plan in self.choose(gemm)]
 
     def kernels(self, shapes: list[Shape] | None) -> list[Kernel]:
         self._any_shape = shapes is None
@@ -113,6 +118,8 @@ class NumbaBackend(CudaBackend):
 
     def plan(self, operands: "OperandSets") -> tuple[str, "Bind"]:
         gemm, plans = operands.gemm, self.choose(operands.gemm)
+        if not plans:
+            raise DeviceError(FaultKind.INFEASIBLE, f"our {self.family} kernels have failed")
         self.gpu.load(kernel for plan in plans for kernel in plan.kernels)
         if len(plans) > 1 and gemm not in self._winners:
             self._winners[gemm] = plans[fastest(operands, [self.bind(x, gemm) for x in plans])]

@@ -148,8 +148,14 @@ class Chooser:
     def _likeliest(self, gemm: Gemm) -> tuple[Plan, ...]:
         """The plan with the best predicted time, then those that might beat it."""
         (variants, _, stock), splits, times = self._priced(gemm)
+        if gemm.dropped:
+            tiles = {plan.partition(",")[0] for plan in gemm.dropped}  # however K was split
+            times[:, [each.name in tiles for each in variants]] = np.inf
+        if np.isinf(times.min()):
+            return ()
         own, fitted = times[:, :stock], times[:, stock:]
-        best_stock = next(_in_order(variants, splits[:, :stock], own, own == own.min()))
+        best = np.isfinite(own) & (own == own.min())
+        best_stock = list(_in_order(variants, splits[:, :stock], own, best))[:1]
         fitted[fitted * FITTED_GAIN > own.min()] = np.inf
         racers: dict[object, Plan] = {}
         for plan in _in_order(variants, splits, times, times <= RACE_MARGIN * times.min()):
@@ -157,7 +163,7 @@ class Chooser:
             if len(racers) == RACERS:
                 break
         # Stock tiles were measured, and are what a search's trials ran.
-        return tuple(dict.fromkeys([*racers.values(), best_stock]))
+        return tuple(dict.fromkeys([*racers.values(), *best_stock]))
 
     def _priced(self, gemm: Gemm) -> tuple[Offer, Floats, Floats]:
         """Splits and times, with a row for each way to split and a column for each variant."""

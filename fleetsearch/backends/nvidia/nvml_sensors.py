@@ -13,6 +13,7 @@ _LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 RECOVERY_ACTION_FIELD = 230  # older releases of pynvml have no name for it
 # For each nvmlValueType_t that is an integer, the member of nvmlValue_t that holds it.
 _MEMBERS = {1: "uiVal", 2: "ulVal", 3: "ullVal", 4: "sllVal", 5: "siVal", 6: "usVal"}
+MOST_UNLISTED_BYTES = 2**30  # that the driver or a desktop may hold, beside what is reserved
 _MAX_EVENTS = 1024  # a failing card can raise Xids faster than they are read
 
 
@@ -111,7 +112,15 @@ class Sensors:
         # In a container the ids are the host's, so ours is counted off instead of looked for.
         # A list without even our own process is one that hides processes.
         others = len(processes) - self._attached
+        if others == 0 and self._unlisted_bytes(processes) > MOST_UNLISTED_BYTES:
+            return 1  # since driver 535.113, NVML lists only those of our own PID namespace
         return None if others < 0 else others
+
+    def _unlisted_bytes(self, processes: list[Any]) -> int:
+        """The memory in use that none of these processes holds, or 0 if that is not known."""
+        memory = self.ask(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2)
+        held = [process.usedGpuMemory for process in processes]
+        return 0 if memory is None or None in held else int(memory.used - sum(held))
 
 
 def _watch_xids(handle: Any) -> Any:

@@ -29,6 +29,7 @@ from fleetsearch.records.shape import Shape
 
 MOST_SETS = 4096
 KEPT_MESSAGE_CHARS = 300
+CAPTURE_ERRORS = range(900, 909)  # from cudaErrorStreamCaptureUnsupported to ...WrongThread
 _GROUPED_KERNEL_MAJORS = 9, 10  # Hopper and the data-centre Blackwells
 ASSUMED_CACHE_BYTES = 256 * 2**20  # torch names the L2, and some cards have a larger cache behind
 USABLE_MEMORY = 0.8
@@ -47,6 +48,8 @@ class TorchBackend(BatchingBackend):
         super().__init__(setup, index)
         self.sensors: Sensors | None = None
         self.clock = StreamClock()
+        self._graphs_allocated = False  # whether the last product's graphs made their own outputs
+        self._refusal = ""  # why the operator can run no product
         if torch.accelerator.is_available():
             # Ray shows a worker only its own device, where the accelerator's maker allows that.
             number = index if torch.accelerator.device_count() > 1 else 0
@@ -140,7 +143,12 @@ class TorchBackend(BatchingBackend):
         torch.set_float32_matmul_precision("high" if device.dtype == "tf32" else "highest")
         cold = cold_sets(gemm, device.dtype, device.cache_bytes)
         how = self.place, gemm, device.dtype, min(cold, MOST_SETS), seed, self.operator
+        if self._refusal:
+            raise DeviceError(FaultKind.INFEASIBLE, self._refusal)
         in_graphs = self.place.type == "cuda"
+        if in_graphs and self._graphs_allocated:
+            torch.cuda.empty_cache()  # nothing else frees the private pools of dead graphs
+        self._graphs_allocated = bool(self.operator or gemm.groups)
         product = GraphProduct(self.clock, *how) if in_graphs else TorchProduct(*how)
         try:
             product.multiply_once()  # a library sets itself up on first use, which no graph allows
@@ -149,9 +157,24 @@ class TorchBackend(BatchingBackend):
             if "CUBLAS_STATUS_EXECUTION_FAILED" in str(error):
                 raise
             raise DeviceError(FaultKind.INFEASIBLE, _first_line(error)) from error
+        if isinstance(product, GraphProduct) and self.operator:
+            self._capture(product)
         if cold > MOST_SETS:
             product.kernel += " (too small to keep the cache cold)"
         return product
+
+    def _capture(self, product: GraphProduct) -> None:
+        """Refuse a function that no graph can hold. Torch may capture nothing more after that."""
+        try:
+            product.graph(1)
+        except RuntimeError as error:
+            if not _is_capture_error(error):
+                raise
+            self._refusal = (
+                f"{product.kernel} cannot run in a CUDA graph: it must not wait for the GPU, as "
+                f".item(), .cpu() and print do ({_first_line(error.__context__ or error)})"
+            )
+            raise DeviceError(FaultKind.INFEASIBLE, self._refusal) from error
 
     def read(self) -> Reading:
         if not self.sensors:
@@ -178,7 +201,12 @@ class TorchBackend(BatchingBackend):
         return Fault(FaultKind.POISONED, f"{type(error).__name__}: {message}")
 
 
-def _first_line(error: Exception) -> str:
+def _is_capture_error(error: RuntimeError) -> bool:
+    """Whether the error is about graph capture. Older releases of torch give only its text."""
+    return getattr(error, "error_code", None) in CAPTURE_ERRORS or "captur" in _first_line(error)
+
+
+def _first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0][:KEPT_MESSAGE_CHARS]
 
 

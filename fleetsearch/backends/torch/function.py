@@ -40,7 +40,8 @@ class FunctionBackend(TorchBackend):
         )
 
     def build(self, shapes: list[Shape] | None) -> None:
-        """Do nothing, since the function may refuse any size that we would try it on."""
+        """Open only the clock, since the function may refuse any size that we would try it on."""
+        self.clock.open(self.device)
 
     def unbuilt(self, gemms: Sequence[Gemm]) -> Callable[[], None] | None:
         """Make each shape's first call ahead, as it may compile for longer than a trial may."""

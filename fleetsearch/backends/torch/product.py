@@ -153,7 +153,8 @@ class GraphProduct(TorchProduct):
         for output in self._outputs[-1], *self._last_outputs.values():
             _poison(output)
 
-    def _graph(self, passes: int) -> torch.cuda.CUDAGraph:
+    def graph(self, passes: int) -> torch.cuda.CUDAGraph:
+        """The graph of so many passes over the sets, which is captured on first use."""
         if passes not in self._graphs:
             graph = torch.cuda.CUDAGraph()
             graph.capture_begin()  # `torch.cuda.graph` would also empty the allocator's cache
@@ -169,7 +170,7 @@ class GraphProduct(TorchProduct):
     def run(self, count: int) -> float:
         most, passes = max(1, GRAPH_PRODUCTS // self.sets), count // self.sets
         lengths = [min(most, passes - done) for done in range(0, passes, most)]
-        graphs = [self._graph(length) for length in lengths]
+        graphs = [self.graph(length) for length in lengths]
         self._outputs.append(self._last_outputs[lengths[-1]])
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         self.synchronize()

@@ -241,6 +241,7 @@ class Inspection:
         ]
         if not self.fleet.options.devices:
             absent += [Reason(None, "gpus_unused", "untested", why) for why in self.fleet.unserved]
+        absent += [Reason(None, "plan_dropped", "pass", why) for why in self.fleet.plans.notes()]
         draft = replace(self._draft, cards=self._records(cut_short), finished=time.time())
         return judge(draft, self.standards, [*absent, *self.known], cut_short)
 

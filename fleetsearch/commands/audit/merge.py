@@ -19,7 +19,7 @@ _SHARED_SETTINGS = ("command", "kernel", "table", "slots", "time", "quick")
 # What a host's own options or run found, and the records alone would not show again.
 _KEPT = {
     *("no_gpu", "unfinished", "host_missing", "too_few_cards", "too_many_cards", "left_out"),
-    *("stale_file", "gpus_unused", *baseline.Code),
+    *("stale_file", "gpus_unused", "plan_dropped", *baseline.Code),
 }
 _KEPT_OF_CARDS = {"rate_below_minimum", "rate_below_floor", *baseline.Code}
 

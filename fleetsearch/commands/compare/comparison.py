@@ -156,6 +156,9 @@ def _notes(
         notes += [f"The figures of {side.name} are {_CAVEATS[kind]}." for kind in kinds]
         if not side.versions:
             notes.append(f"{side.name} records no versions.")
+        for name, versions in sorted(side.versions.items()):
+            if len(versions) > 1 and name in ("driver", "cublas"):
+                notes.append(f"{side.name} has figures of {name} {' and '.join(sorted(versions))}.")
         for label in _OF_THE_PRODUCT:
             if (values := other.values(label)) and not side.values(label):
                 notes.append(f"{side.name} names no {label}, and is taken to be {values[0]}.")

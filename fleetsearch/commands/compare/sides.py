@@ -86,9 +86,10 @@ def _of_study(study: Study) -> ComparedRun:
     """A study's trials. Its headline is left out, since each study has another shape for it."""
     info = study.info
     side = ComparedRun(study.name, device_kinds={info.device_kind})
-    side.add_versions(info.versions | {k: v for k, v in info.settings.items() if k == "command"})
+    side.add_versions({name: text for name, text in info.settings.items() if name == "command"})
     for trial in study.trials:
         if each := trial.measurement:
+            side.add_versions(study.versions_of(each))
             how = info.source.timing(sustained=each.sustained)
             labels = Labels(each.dtype, each.layout, each.backend, info.model, how)
             seconds = each.seconds if study.trusts(each.card) else None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from fleetsearch.commands.measure import request
 from fleetsearch.records.checks import OBJECTIVES, check_choice, check_positive
+from fleetsearch.records.dtype_names import dtype_names
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.shape import Layout
 from fleetsearch.records.sizes import SizesOption
@@ -54,7 +55,7 @@ def measure(
     options, names = request.with_backends(backend, fleet)
     if objective not in options.source.objectives:
         raise InputError(f"the {options.named_backend} backend cannot measure a {objective} rate")
-    dtypes = request.dtype_names(dtype)
+    dtypes = dtype_names(dtype)
     listing, options = request.listed_products({"m": m, "n": n, "k": k}, shapes, storage, options)
     request.apply_options(listing, dtypes, layout, batch)
     first_dtype, *other_dtypes = {product.dtype for product in listing.products}

@@ -2,13 +2,13 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from fleetsearch.fleet.options import FleetOptions, check_backend
 from fleetsearch.records.backend_traits import BUILT_IN, traits_of
-from fleetsearch.records.dtype_names import dtype_name
+from fleetsearch.records.checks import items_of
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.sizes import SizesOption, parse_sizes
 from fleetsearch.tables.named_shapes import Shapes, check_count, wanted_products
@@ -39,7 +39,7 @@ def with_backends(
     """The options that open the fleet, and the names of the backends that take turns on it."""
     names: list[str] = []
     code: dict[str, bytes] = {}
-    for item in _items(backend):
+    for item in items_of(backend):
         if callable(item):
             from fleetsearch.backends.notebook_code import name_of, pack
 
@@ -56,19 +56,6 @@ def with_backends(
     if names[1:] and not options.source.holds_load:
         raise InputError(f"the {first} backend cannot take turns with the others on one device")
     return options, names
-
-
-def dtype_names(dtype: object) -> list[str]:
-    return list(dict.fromkeys(map(dtype_name, _items(dtype))))
-
-
-def _items(given: Any) -> list[Any]:
-    """The items of a comma-separated list or of a collection. Anything else is one item."""
-    if isinstance(given, str):
-        return [item.strip() for item in given.split(",")]
-    if isinstance(given, Iterable) and not callable(given):
-        return list(dict.fromkeys(given))
-    return [] if given is None else [given]
 
 
 def listed_products(

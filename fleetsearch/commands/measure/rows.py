@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from fleetsearch import __version__
 from fleetsearch.hardware.roofline import reason
 from fleetsearch.measuring.bench import Bench
 from fleetsearch.measuring.notes import fault_lines, run_notes
@@ -48,7 +47,7 @@ def _rows(
         device = bench.views.device(turns.model, gemm.backend, gemm.dtype)
         if why := turns.why_none(gemm):
             yield gemm.shape._asdict() | {
-                "backend": gemm.backend,
+                "backend": gemm.backend or device.backend,
                 "dtype": device.dtype,
                 "layout": gemm.layout,
                 "batch": gemm.batch,
@@ -60,9 +59,7 @@ def _rows(
             continue
         assert turns.card
         card = turns.card.device
-        if gemm.backend == bench.fleet.setup.backend:  # hosts may differ in their drivers
-            device = replace(device, versions=card.versions)
         device = replace(device, model=turns.model, host=card.host, index=card.index)
         measured = combine(turns.samples[gemm])
-        row = measurement_row(measured, device, {"fleetsearch": __version__})
+        row = measurement_row(measured, device, measured.versions)
         yield row | {"reason": reason(measured, device, peak, bandwidth)}

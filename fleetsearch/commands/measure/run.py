@@ -36,6 +36,7 @@ def run_measure(
     for name in request.backends:
         if name != options.backend:
             Connection(replace(options, backend=name, kernel=None))  # for its checks
+    connection.falls_back = options.named_backend is None
     layout = connection.choose_layout(request.layout)
     shapes = list(dict.fromkeys(product.shape for product in request.listing.products))
     with Run(watcher) as run:
@@ -57,7 +58,7 @@ def run_measure(
 
 def _turns(bench: Bench, request: MeasureRequest, usual_layout: Layout) -> Iterator[Turns]:
     """One Turns for each model and product, in which the backends alternate."""
-    backends = request.backends or [bench.fleet.setup.backend]
+    backends: Sequence[str | None] = request.backends or [None]
     for model, device in sorted(bench.devices.items()):
         if request.objective == "sustained":
             method, rounds = SUSTAINED, request.repeats or 1

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fleetsearch.commands.search.confirm import FINALISTS, Confirmation
-from fleetsearch.commands.search.continuing import check_same, continued
+from fleetsearch.commands.search.continuing import check_same, continued, keep_first_versions
 from fleetsearch.commands.search.model_search import ModelSearch
 from fleetsearch.commands.search.request import SearchRequest
 from fleetsearch.fleet.dispatch import Fleet
@@ -80,9 +80,17 @@ class Campaign(Observer):
         if self._request.confirm and (shapes := search.finalists(FINALISTS)):
             confirmation = Confirmation(search.bench, search.study.info)
             headline = confirmation.headline(shapes, search.layout)
+            headline.notes[:0] = search.notes()
             if headline.burst or not search.study.headline:
-                search.study.headline = headline
-                search.writer.save("headline")
+                search.set_headline(headline)
+
+    def heed_wrong_answers(self) -> None:
+        """Distrust the cards that have given a wrong answer since, in another type."""
+        latest = {card.device.uuid: card.wrong_answers for card in self._fleet.cards}
+        for search in self._searches.values():
+            for uuid, card in search.study.cards.items():
+                card.wrong_answers = max(card.wrong_answers, latest.get(uuid, 0))
+            search.writer.save("cards")
 
     # ---- Following the fleet ----
 
@@ -144,6 +152,7 @@ class Campaign(Observer):
             check_same(study, backend=info.backend, dtype=info.dtype, model=model)
             check_same(study, objective=request.objective, layout=request.layout)
             check_same(study, **{name: info.versions.get(name) for name in ("table", "function")})
+            keep_first_versions(study)
             study.info = continued(study.info, info)
         study = study or storage.create(name, info)
         self._fleet.watcher.note(f"study {name}: {info.label}")
@@ -152,16 +161,17 @@ class Campaign(Observer):
         return ModelSearch(bench, device, study, storage.writer(study), request, space)
 
     def _file_unopened(self) -> None:
-        """Put the cards that never opened, and so have no model, into the first study."""
+        """Put each card that did not open into its model's study, or else into the first."""
         if not (first := next(iter(self._searches.values()), None)):
             return
         cards = first.study.cards
         for stale in [key for key, card in cards.items() if card.device.model == "unknown"]:
             del cards[stale]
         for card in self._fleet.cards:
-            if card.device.model == "unknown" and card.state != CardState.STARTING:
-                cards.setdefault(card.key, card)
-        first.writer.save("cards")
+            if card.state != CardState.STARTING:
+                self._searches.get(card.device.model, first).study.cards.setdefault(card.key, card)
+        for search in self._searches.values():
+            search.writer.save("cards")
 
 
 def _with_request(info: StudyInfo, request: SearchRequest) -> StudyInfo:
@@ -171,4 +181,5 @@ def _with_request(info: StudyInfo, request: SearchRequest) -> StudyInfo:
         bandwidth_gbs=request.bandwidth or info.bandwidth_gbs,
         sm_count=request.sm_count or info.sm_count,
         settings=info.settings | request.settings(),
+        group=request.group,
     )

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from fleetsearch.commands.search.request import SearchRequest
 from fleetsearch.fleet.options import FleetOptions
+from fleetsearch.records.dtype_names import dtype_names
+from fleetsearch.records.errors import InputError
 from fleetsearch.records.shape import Layout
 from fleetsearch.records.sizes import SizesOption, parse_sizes
 from fleetsearch.storage.names import DEFAULT_STORAGE, check_study_name
@@ -18,6 +20,7 @@ def search(
     m: SizesOption | None = None,
     n: SizesOption | None = None,
     k: SizesOption | None = None,
+    dtype: Any = None,
     sampler: str | None = None,
     seed: int = 0,
     trials: int | None = None,
@@ -34,7 +37,7 @@ def search(
     watcher: "Watcher | None" = None,
     **fleet: Any,
 ) -> "list[Study]":
-    """Find the fastest shape, and return one Study for each device model in the fleet.
+    """Find the fastest shape, and return one Study for each type and device model.
 
     The arguments are the command's options; `fleet` takes those of FleetOptions. A RunError or
     KeyboardInterrupt that comes after some trials carries the studies as `results`.
@@ -55,9 +58,14 @@ def search(
         layout=layout,
         same_program=same_program and fleet.get("command") is not None,
     )
-    options = FleetOptions(**fleet)
+    dtypes = dtype_names(dtype)
+    options = FleetOptions(dtype=next(iter(dtypes), None), **fleet)
+    if dtypes[1:] and peak:
+        raise InputError("--peak is that of one type, and --dtype has several")
+    if dtypes[1:] and not options.source.holds_load and "{dtype}" not in (options.command or ""):
+        raise InputError("several types need a backend that multiplies, or {dtype} in --command")
     if study is not None:
         check_study_name(study)
     from fleetsearch.commands.search.run import run_search
 
-    return run_search(request, options, study, storage, watcher)
+    return run_search(request, options, dtypes, study, storage, watcher)

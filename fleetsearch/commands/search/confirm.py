@@ -6,7 +6,7 @@ from itertools import product
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from fleetsearch.hardware.figures import figure
+from fleetsearch.hardware.figures import figure, flags
 from fleetsearch.measuring.bench import Bench
 from fleetsearch.measuring.card_choice import CardRates, median_card
 from fleetsearch.measuring.notes import why_no_figure
@@ -61,25 +61,42 @@ class Confirmation:
         backends = filter(None, (info.backend, traits_of(info.backend).vendor_rival))
         gemms = [Gemm(shape, layout, backend) for shape, backend in product(shapes, backends)]
         bursts = rank(self._time(gemms, source.comparing_samples, BURST, "comparing the finalists"))
-        burst = self._first(
-            bursts.products, source.figure_samples, BURST, "measuring the burst rate"
-        )
+        contenders = self._contenders(bursts.products)
+        burst = self._first(contenders, source.figure_samples, BURST, "measuring the burst rate")
         own = self._own_burst(bursts.products, burst)
         sustained: ByCard = {}
         speeds_under_load: CardRates = {}
         if "sustained" in source.objectives:
-            sustained, speeds_under_load = self._sustained(bursts.products, shapes[0])
+            sustained, speeds_under_load = self._sustained(contenders, shapes[0])
         for card in self._bench.fleet.in_service(info.model):
             if not card.trusted:
                 self._notes[why_no_figure(card)] = None
+        burst_figure = self._figure(burst, bursts.cards)
+        sustained_figure = self._figure(sustained, speeds_under_load or bursts.cards)
+        self._note_other_cards(burst, burst_figure)
+        self._note_other_cards(sustained, sustained_figure)
         return Headline(
-            self._figure(burst, bursts.cards),
-            self._figure(sustained, speeds_under_load or bursts.cards),
+            burst_figure,
+            sustained_figure,
             [Finalist(g.shape, str(g.backend), rate) for g, rate in bursts.products.items()],
             [*burst.values(), *sustained.values()],
             list(self._notes),
             own_burst=self._figure(own, bursts.cards),
         )
+
+    def _contenders(self, ranked: dict[Gemm, float]) -> dict[Gemm, float]:
+        """The finalists that may win: the vendor's alone, while one of our answers is in doubt."""
+        if not self._bench.fleet.plans.dropped[self._info.model].doubts_answers:
+            return ranked
+        return {gemm: rate for gemm, rate in ranked.items() if gemm.backend != self._info.backend}
+
+    def _note_other_cards(self, results: ByCard, shown: Figure | None) -> None:
+        """Note the warnings on the other cards, whose rates place the median."""
+        for uuid, device in self._trusted_devices().items():
+            if shown and uuid in results:
+                for code, text in flags(results[uuid], device).items():
+                    if code not in shown.flag_codes:
+                        self._notes[f"On {device.name}, {text}."] = None
 
     def _own_burst(self, ranked: Iterable[Gemm], burst: ByCard) -> ByCard:
         """The best burst of the study's own backend, if another backend supplied the headline."""
@@ -133,12 +150,14 @@ class Confirmation:
         by_card = self._bench.run_on_each_card(self._info.model, gemms, rounds, doing, method)
         results: dict[Gemm, ByCard] = {gemm: {} for gemm in gemms}
         trusted = self._trusted_devices()
-        for uuid, turns in by_card.items():
+        staying = {uuid: turns for uuid, turns in by_card.items() if uuid in trusted}
+        for uuid, turns in staying.items():
+            for gemm, samples in turns.believed().items():
+                results[gemm][uuid] = combine(samples)
+        for uuid, turns in staying.items():  # a card that left is named with its own reason
             for gemm, why in turns.refused.items():
-                self._notes[f"{gemm.backend} was left out of a comparison: {why}"] = None
-            if uuid in trusted:
-                for gemm, samples in turns.believed().items():
-                    results[gemm][uuid] = combine(samples)
+                where = f" on {trusted[uuid].name}" if results[gemm] else ""
+                self._notes[f"{gemm.backend} was left out of a comparison{where}: {why}"] = None
         return results
 
     def _first(self, ranked: Iterable[Gemm], rounds: int, method: Method, doing: str) -> ByCard:

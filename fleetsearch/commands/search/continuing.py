@@ -2,10 +2,47 @@
 
 from dataclasses import replace
 
+from fleetsearch.commands.earlier_runs import like_earlier
+from fleetsearch.commands.search.request import SearchRequest
+from fleetsearch.fleet.options import FleetOptions
 from fleetsearch.measuring.provenance import command_digest
+from fleetsearch.measuring.recording import sibling_name
+from fleetsearch.records.backend_traits import traits_of
 from fleetsearch.records.errors import InputError
 from fleetsearch.records.faults import FaultKind
-from fleetsearch.records.study import Card, Study, StudyInfo
+from fleetsearch.records.study import THEN, Card, Study, StudyInfo
+from fleetsearch.storage.studies import Storage
+
+
+def kept_options(study: Study, options: FleetOptions) -> FleetOptions:
+    """The options, with the study's backend, type and kernel family where they are not given.
+
+    NVIDIA models may differ in the first two, and get theirs through `work_by_model`.
+    """
+    info = study.info
+    check_same(study, kind="search")
+    if not traits_of(info.backend).needs_nvidia:
+        return like_earlier(options, info.backend, info.dtype)
+    if options.named_backend in (None, info.backend) and not options.kernel:
+        return replace(options, kernel=info.settings.get("kernel"))
+    return options
+
+
+def work_by_model(storage: Storage, name: str) -> dict[str, tuple[str, str]]:
+    """The backend and the type of each NVIDIA model that has a study of this search."""
+    return {
+        info.model: (info.backend, info.dtype)
+        for stored, info in storage.infos().items()
+        if stored in (name, sibling_name(name, info.model)) and traits_of(info.backend).needs_nvidia
+    }
+
+
+def check_request(study: Study, request: SearchRequest, options: FleetOptions, layout: str) -> None:
+    """Refuse, before any device opens, what was asked for and differs from the study."""
+    check_same(study, backend=options.named_backend, dtype=options.dtype)
+    check_same(study, objective=request.objective, layout=layout)
+    if not request.same_program:
+        _check_program(study, options.command)
 
 
 def check_same(study: Study, **now: str | None) -> None:
@@ -20,7 +57,7 @@ def check_same(study: Study, **now: str | None) -> None:
             )
 
 
-def check_program(study: Study, command: str | None) -> None:
+def _check_program(study: Study, command: str | None) -> None:
     """Refuse another `--command`. A study of format 1 has no digest, and is checked by model."""
     stored = study.info.settings.get("command")
     if command and stored and stored != command_digest(command):
@@ -30,10 +67,17 @@ def check_program(study: Study, command: str | None) -> None:
         )
 
 
+def keep_first_versions(study: Study) -> None:
+    """Fix the versions of measurements that keep none, before the cards' are replaced."""
+    for each in [*study.measurements, *(study.headline.cards if study.headline else ())]:
+        if not each.versions and (card := study.cards.get(each.card)):
+            card.first_versions = study.versions_of(each)
+
+
 def continued(before: StudyInfo, now: StudyInfo) -> StudyInfo:
     """The description of a continued study. It names both versions of what was upgraded."""
     versions = before.versions | {
-        name: f"{before.versions[name]}, then {version}" if name in before.versions else version
+        name: f"{before.versions[name]}{THEN}{version}" if name in before.versions else version
         for name, version in now.versions.items()
         if not before.versions.get(name, "").endswith(version)
     }

@@ -13,6 +13,7 @@ from fleetsearch.commands.search.proposer import Proposer
 from fleetsearch.commands.search.request import SearchRequest
 from fleetsearch.fleet.jobs import Job
 from fleetsearch.measuring.bench import Bench
+from fleetsearch.measuring.notes import absence_notes
 from fleetsearch.records.device import Device
 from fleetsearch.records.faults import FaultKind
 from fleetsearch.records.results import Gemm
@@ -22,6 +23,7 @@ from fleetsearch.records.study import (
     NEVER_RAN,
     Card,
     CardState,
+    Headline,
     Incident,
     Stop,
     Study,
@@ -65,17 +67,20 @@ class ModelSearch:
         self._offsets = self._calibration.offsets
         study.stop_reason = ""
         writer.set_axes([axis.sizes for axis in space.axes])
-        self._proposer = self._resume()
+        self._end_open_trials()
+        self._proposer = self._new_proposer()
         self._calibration.choose_reference(space, device)
         writer.save("info", "stop_reason")
 
-    def _resume(self) -> Proposer:
-        """End the trials that an earlier run left open, and tell the sampler all that is known."""
-        trials = self.study.trials
-        for trial in trials:
+    def _end_open_trials(self) -> None:
+        """End the trials that an earlier run left open."""
+        for trial in self.study.trials:
             if trial.finished is None:
                 self._end(trial, Verdict.INTERRUPTED)
-        incidents = self.study.incidents
+
+    def _new_proposer(self) -> Proposer:
+        """A sampler that has been told all that is known."""
+        trials, incidents = self.study.trials, self.study.incidents
         bad = [each.shape for each in incidents if each.verdict in BAD_SHAPE and each.shape]
         scores = self._offsets.scores(trials)
         past: dict[Shape, float | None] = dict.fromkeys(bad)
@@ -83,7 +88,9 @@ class ModelSearch:
         never_ran = dict.fromkeys(trial.shape for trial in trials if trial.verdict in NEVER_RAN)
         owed = [shape for shape in never_ran if shape not in past]
         sampler, seed = str(self._request.sampler), self._request.seed
-        return Proposer(self._space, self.device, sampler, seed, self.study.info, past, owed)
+        proposer = Proposer(self._space, self.device, sampler, seed, self.study.info, past, owed)
+        proposer.reserve(trial.shape for trial in self._running.values())
+        return proposer
 
     def _ban(self, shape: Shape) -> None:
         self._proposer.ban(shape)
@@ -94,7 +101,8 @@ class ModelSearch:
         """Take on a card that has just opened, with whatever the study holds against it."""
         device = card.device
         if earlier := self.study.cards.get(device.uuid):
-            card.wrong_answers = earlier.wrong_answers
+            card.wrong_answers = max(card.wrong_answers, earlier.wrong_answers)
+            card.first_versions = earlier.first_versions
             if earlier.state in (CardState.QUARANTINED, CardState.RESETTING):
                 if stays_quarantined(self.study, earlier):
                     self._fleet.quarantine(card, earlier.reason)
@@ -115,8 +123,8 @@ class ModelSearch:
     def record(self, incident: Incident) -> None:
         self.writer.save_incident(incident)
         self._save_cards()
-        if incident.fault.kind == FaultKind.WRONG_ANSWER:
-            self._drop_headline()
+        if incident.fault.kind == FaultKind.WRONG_ANSWER and not self.study.trusts(incident.card):
+            self.set_headline(None)
 
     def _save_cards(self) -> None:
         """Save the cards if anything has changed that outlasts a recovery."""
@@ -138,6 +146,9 @@ class ModelSearch:
         """Give every idle card a shape, and keep a few ready for the next to finish."""
         self.writer.check()
         self._save_cards()
+        if self.device.tiles and self._fleet.plans.dropped[self.device.model].family_failed:
+            self.device = replace(self.device, tiles=())  # they are not cuBLASLt's
+            self._proposer = self._new_proposer()
         if self._completed and time.monotonic() > self._ends_s + GRACE_S:
             self._withdraw_all()
         while not self.study.stop_reason:
@@ -199,7 +210,7 @@ class ModelSearch:
             trial.reference_tflops = self._offsets.current(measured.card)
             self._completed, self._misses = self._completed + 1, 0
             self._to_beat_tflops = max(self._to_beat_tflops, measured.tflops)
-            self._drop_headline()
+            self.set_headline(None)  # an earlier run's no longer speaks for the study
             self._calibration.after_trial(measured)
         else:
             self._misses += 1 if job.verdict == Verdict.INFEASIBLE else MISSES_PER_CRASH
@@ -211,13 +222,21 @@ class ModelSearch:
         trial.finished, trial.verdict = time.time(), verdict
         self.writer.save_trial(trial)
 
-    def _drop_headline(self) -> None:
-        """Forget an earlier run's headline, which no longer speaks for the study."""
-        if self.study.headline:
-            self.study.headline = None
-            self.writer.save("headline")
-
     # ---- Ending ----
+
+    def set_headline(self, headline: Headline | None) -> None:
+        """Replace the headline. One from other versions is kept among the earlier ones."""
+        study, old = self.study, self.study.headline
+        if old and old.burst and not study.is_current(old.burst.measurement, self.device):
+            study.earlier_headlines.append(old)
+        if old or headline:
+            study.headline = headline
+            self.writer.save("headline", "earlier_headlines")
+
+    def notes(self) -> list[str]:
+        """The warnings of this run that bear on its figures."""
+        fleet = self._fleet
+        return [*self.device.notes, *fleet.plans.notes(self.device.model), *absence_notes(fleet)]
 
     def end_time_limit(self) -> None:
         """Let a card that opens from now on finish its warm-up, as it may yet confirm a figure."""
@@ -235,7 +254,8 @@ class ModelSearch:
         """Leave no trial running, whatever ended the search."""
         self.study.stop_reason = self.study.stop_reason or reason
         self._withdraw_all()
-        self.writer.save("cards", "stop_reason")
+        self.study.notes = self.notes()
+        self.writer.save("cards", "stop_reason", "notes")
 
     def _withdraw_all(self) -> None:
         while unfinished := self._running or self._calibration.running:

@@ -1,7 +1,7 @@
 """Optuna's ask and tell, giving only shapes that fit and that nobody has tried."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import optuna
@@ -78,7 +78,8 @@ class Proposer:
                     candidates=self._space.rows,
                     seed=seed,
                     tiles=device.tiles,
-                    memory_bytes=device.memory_bytes,
+                    memory_bytes=self._space.memory_bytes,
+                    most_operations=self._space.most_operations,
                     space=self._ranges,
                 )
             case "de":
@@ -142,6 +143,10 @@ class Proposer:
                     distributions=self._ranges,
                 )
             )
+
+    def reserve(self, shapes: Iterable[Shape]) -> None:
+        """Keep from proposing shapes whose trials are running. Each is told of later."""
+        self._taken.update(shapes)
 
     def ban(self, shape: Shape) -> None:
         """Keep the sampler from a shape that failed outside a trial."""

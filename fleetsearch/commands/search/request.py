@@ -31,6 +31,7 @@ class SearchRequest:
     sm_count: int | None = None
     layout: Layout | None = None
     same_program: bool = False
+    group: str = ""  # as in StudyInfo
 
     def __post_init__(self) -> None:
         check_choice("sampler", self.sampler, SAMPLERS)

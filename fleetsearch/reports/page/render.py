@@ -19,7 +19,7 @@ from fleetsearch.records.audit import WORST_FIRST, Audit
 from fleetsearch.records.flags import Flag
 from fleetsearch.records.roofline import Roofline
 from fleetsearch.records.study import Stop, Study, Verdict, unit
-from fleetsearch.records.text import counted, known, rate
+from fleetsearch.records.text import counted, known, main_versions, rate
 from fleetsearch.reports.page.card_facts import card_facts
 from fleetsearch.reports.page.comparison import card_rows, comparisons
 from fleetsearch.reports.page.fleet_plots import Mark, side_by_side
@@ -48,7 +48,7 @@ def render(study: Study, storage: str) -> str:
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     templates.filters |= {"rate": rate, "known": known, "utc": _utc, "counted": counted}
-    functions = card_facts, card_flags, device_of, flags, limit, share, timing, unit
+    functions = card_facts, card_flags, device_of, flags, limit, main_versions, share, timing, unit
     templates.globals |= {function.__name__: function for function in functions}
     templates.globals |= {"what_holds": what_holds, "Flag": Flag}
     return templates.get_template(f"{kind}.html.j2").render(_common(study) | own)

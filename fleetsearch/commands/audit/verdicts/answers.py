@@ -3,7 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from fleetsearch.commands.audit.verdicts.evidence import Reason, Standards, grouped, most
+from fleetsearch.commands.audit.verdicts.evidence import (
+    Reason,
+    Standards,
+    grouped,
+    most,
+    own_faults,
+)
 from fleetsearch.records.audit import CardAudit, Output
 from fleetsearch.records.faults import FaultKind
 from fleetsearch.records.shape import Shape
@@ -14,7 +20,7 @@ def answers(cards: Sequence[CardAudit], standards: Standards) -> Iterator[Reason
     wrong = {
         card: faults[0]
         for card in cards
-        if (faults := [i for i in card.incidents if i.fault.kind == FaultKind.WRONG_ANSWER])
+        if (faults := [i for i in own_faults(card) if i.fault.kind == FaultKind.WRONG_ANSWER])
     }
     for card, first in wrong.items():
         text = f"it gave a wrong answer at {first.shape or 'the copy'}: {first.fault.message}"

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from fleetsearch.records.audit import Audit, CardAudit, Finding, Grade
 from fleetsearch.records.device import Device
+from fleetsearch.records.study import PLAN_DROPPED, Incident
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -67,6 +68,11 @@ class Reason(NamedTuple):
 def sound(card: CardAudit) -> bool:
     """Whether the card passed and has a rate, so that others can be compared with it."""
     return card.verdict in ("pass", "warn") and (card.tflops or 0) > 0
+
+
+def own_faults(card: CardAudit) -> list[Incident]:
+    """The card's faults, without those for which one of our plans was dropped."""
+    return [each for each in card.incidents if each.verdict not in PLAN_DROPPED]
 
 
 def gemm_rates(cards: Sequence[CardAudit]) -> Rates:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from fleetsearch.commands.audit.verdicts.evidence import Reason, Standards
+from fleetsearch.commands.audit.verdicts.evidence import Reason, Standards, own_faults
 from fleetsearch.records.audit import CardAudit
 from fleetsearch.records.faults import FaultKind
 from fleetsearch.records.study import CardState, Incident, Verdict
@@ -22,7 +22,7 @@ def count(found: int, standards: Standards) -> Iterator[Reason]:
 def presence(cards: Sequence[CardAudit]) -> Iterator[Reason]:
     """Findings on like cards that met a fault or did not finish."""
     for card in cards:
-        reasons = list(_faults(card, cards))
+        reasons = [*_faults(card, cards), *_undecided(card)]
         yield from reasons
         explained = any(reason.grade in ("fail", "untested") for reason in reasons)
         if not explained and not _finished(card):
@@ -33,6 +33,12 @@ def _finished(card: CardAudit) -> bool:
     return len(card.rounds_tflops) > 1 and not card.unfinished
 
 
+def _undecided(card: CardAudit) -> Iterator[Reason]:
+    for each in [each for each in card.incidents if each.verdict == Verdict.UNDECIDED][:1]:
+        text = f"our plan {each.fault.kernel} failed on it ({each.fault}), and cuBLASLt did not"
+        yield Reason(card, "kernel_or_card", "untested", f"{text}: audit it beside a like card")
+
+
 def _faults(card: CardAudit, cards: Sequence[CardAudit]) -> Iterator[Reason]:
     for each in card.incidents:
         if each.fault.kind == FaultKind.HARDWARE:
@@ -40,7 +46,7 @@ def _faults(card: CardAudit, cards: Sequence[CardAudit]) -> Iterator[Reason]:
             return
     faults = [
         each
-        for each in card.incidents
+        for each in own_faults(card)
         if each.fault.kind in _DEVICE_FAULTS and each.verdict not in _NOT_THE_CARDS
     ]
     if not faults:
@@ -69,6 +75,6 @@ def _others_manage(card: CardAudit, incident: Incident, cards: Sequence[CardAudi
     others = [each for each in cards if each is not card]
     beside = [each for each in others if each.device.host == card.device.host] or others
     return any(
-        each.rounds_tflops and not any(i.shape == incident.shape for i in each.incidents)
+        each.rounds_tflops and not any(i.shape == incident.shape for i in own_faults(each))
         for each in beside
     )

@@ -1,6 +1,6 @@
 """Check fleetsearch on this machine's GPU: its answers, its recovery, and its speed targets.
 
-    python scripts/gpu_check.py              the default steps, in about five minutes
+    python scripts/gpu_check.py              the default steps, in about seven minutes
     python scripts/gpu_check.py grid repeat  only these; `all` runs every step
 
 Each step has its own process and time limit, and one that fails does not stop the rest. The speed
@@ -35,7 +35,7 @@ TARGET_MODELS = " H100 80GB HBM3", " H200"  # the SXM cards' names end so
 
 def parse_arguments() -> argparse.Namespace:
     listing = "\n".join(
-        f"  {name:<10}{step.function.__doc__}{'' if step.default else ' Only by name.'}"
+        f"  {name:<12}{step.function.__doc__}{'' if step.default else ' Only by name.'}"
         for name, step in STEPS.items()
     )
     parser = argparse.ArgumentParser(

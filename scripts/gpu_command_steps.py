@@ -2,21 +2,26 @@
 
 import csv
 import os
+import re
 from functools import partial
 from pathlib import Path
 
-from gpu_run import Check, Checks, Run, Skipped, command, searched
+from gpu_run import Check, Checks, Run, Skipped, burst_rates, command, searched
 
 import fleetsearch
+from fleetsearch.backends.nvidia.numba import NumbaBackend
 from fleetsearch.hardware.figures import CLOCK_READING_ERROR
 from fleetsearch.records.results import Gemm
 from fleetsearch.records.setup import Setup
 from fleetsearch.records.shape import Shape
+from fleetsearch.samplers.space import BOUNDING_SIDE, DEFAULT_SIZES
 from fleetsearch.statistics.steady import TARGET_ERROR
 from fleetsearch.worker.session import Session
+from fleetsearch_kernels.runtime.build import Build, build_all
 
 LLAMA_8B = "--hidden=4096 --heads=32 --kv-heads=8 --layers=32 --mlp=10922 --vocab=50257"
 TINY_MODEL = "--hidden=16 --heads=1 --layers=1 --mlp=16 --vocab=16 --tokens=16"
+_BEFORE_FIRST_INSTRUCTION = re.compile(r"(?s)\.entry .*?\{.*?\n(?=\s*[a-z]+\.[a-z])")
 
 
 def search(run: Run) -> Checks:
@@ -56,6 +61,57 @@ def recovery(run: Run) -> Checks:
     yield exactly("completed trials", study["trials"], 8, 8)
 
 
+def fall_back(run: Run) -> Checks:
+    """A search in which every one of our GEMM kernels traps."""
+    os.environ["FLEETSEARCH_CUBINS"] = str(_trapping_cubins(Path("trapping").absolute()))
+    study, seconds = searched("--backend=numba", *(run.space or ["--trials=8"]))
+    exactly = partial(Check, is_speed=False)
+    headline = study["headline"]
+    backends = [headline[name]["measurement"]["backend"] for name in ("burst", "sustained")]
+    yield exactly("figures from cuBLASLt", backends.count("cublas"), 2, 2)
+    yield exactly("plans that were named", sum("Our plan" in each for each in study["notes"]), 1)
+    blamed = [card for card in study["cards"] if card["state"] != "ready" or card["wrong_answers"]]
+    yield exactly("cards that were blamed", len(blamed), most=0)
+    yield Check("seconds", seconds)
+
+
+def _trapping_cubins(folder: Path) -> Path:
+    """Write the usual GEMM kernels, each assembled again with a trap as its first instruction."""
+    from fleetsearch_kernels.runtime.compiler import assemble  # it loads numba
+
+    backend, _ = Session(Setup("numba"), 0).open()
+    assert isinstance(backend, NumbaBackend)
+    folder.mkdir()
+    arch, kernels = backend.gpu.arch, [variant.kernel for variant in backend.chooser.stock()]
+    for build in build_all(kernels, arch):
+        code = _BEFORE_FIRST_INSTRUCTION.sub(r"\g<0>trap;\n", build.ptx.read_text(), count=1)
+        assemble(code, Build(build.kernel, arch, folder / build.cubin.name))
+    return folder
+
+
+def long_range(run: Run) -> Checks:
+    """Products with one side of 65,536, and the default range beside one that ends at 20,480."""
+    longest = 2048 if run.small else DEFAULT_SIZES[-1]
+    m, n, _ = run.shape(1536, 2816, 0)
+    session = Session(Setup("numba"), 0)
+    for shape in Shape(m, n, longest), Shape(longest, n, m), Shape(m, longest, n):
+        ours, theirs = burst_rates(session, [Gemm(shape), Gemm(shape, backend="cublas")])
+        yield Check(f"{shape}: ours / cuBLASLt's", ours / theirs, least=0.95)
+    shorter = run.space or [f"--{side}=16:{BOUNDING_SIDE}:16" for side in "mnk"]
+    long, short = (
+        searched(*each)[0]["headline"]["burst"]["tflops"] for each in (run.space, shorter)
+    )
+    yield Check("burst: default range / shorter range", long / short, least=0.995)
+
+
+def types(run: Run) -> Checks:
+    """One search of three types."""
+    document, seconds, status = command("search", "--dtype=bf16,fp16,int8", *run.space)
+    yield Check("exit status", status, most=0, is_speed=False)
+    yield Check("studies", len(document["studies"]), 3, 3, is_speed=False)
+    yield Check("seconds", seconds, most=45)
+
+
 def audit(run: Run) -> Checks:
     """The default audit of every GPU in this machine, and the quick one."""
     sizes = ["--m=32", "--n=32", "--k=32"] if run.small else []
@@ -70,7 +126,7 @@ def audit(run: Run) -> Checks:
         yield none_of(f"{name}: card tests that did not run", len(unrun))
         unnamed = [card for card in cards if not (card["history"] or {}).get("serial")]
         yield Check(f"{name}: cards with no serial number", len(unnamed), most=0)
-        yield none_of(f"{name}: slow spells", sum(card["spells"]["count"] for card in cards))
+        yield none_of(f"{name}: slowdowns", sum(card["spells"]["count"] for card in cards))
         yield Check(f"{name}: seconds", seconds, most=most_s)
 
 

@@ -12,7 +12,19 @@ from typing import Any
 from unittest import mock
 
 from gpu_card_steps import CARD_STEPS
-from gpu_command_steps import advise, audit, grid, recovery, repeat, roofline, search, sustained
+from gpu_command_steps import (
+    advise,
+    audit,
+    fall_back,
+    grid,
+    long_range,
+    recovery,
+    repeat,
+    roofline,
+    search,
+    sustained,
+    types,
+)
 from gpu_run import ROOT, Check, Checks, Run, Skipped, Step, burst_rates, bursts
 
 import fleetsearch
@@ -212,6 +224,8 @@ STEPS = {
         Step(clock, 160),
         Step(search, 200),
         Step(recovery, 45),
+        Step(fall_back, 120),
+        Step(long_range, 120),
         Step(trials, 25),
         Step(probes, 20),
         Step(torch, 40),
@@ -220,6 +234,7 @@ STEPS = {
         Step(roofline, 60),
         Step(advise, 120),
         Step(tests, 240),
+        Step(types, 300, default=False),
         Step(repeat, 900, default=False),
         Step(sustained, 300, default=False),
         Step(grid, 900, default=False),

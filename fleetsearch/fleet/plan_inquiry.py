@@ -137,8 +137,8 @@ class PlanInquiries:
         card, fault = case.card, case.failure.incident.fault
         referee = replace(case.sent, backend=referee_of(case.sent, card.device), dropped=())
         by_referee = yield from case.rerun(card, referee)
-        case.failure.referee_failed = isinstance(by_referee.value, Incident)
-        if case.failure.referee_failed or not by_referee.passed:
+        case.failure.referee_failed = bool(_kernel_fault(by_referee))
+        if not by_referee.passed or isinstance(by_referee.value, Incident):
             return {}
         if fault.kernel:  # a wrong answer names its plan, and need not come again
             return {fault.kernel: fault}
@@ -149,9 +149,9 @@ class PlanInquiries:
                 failing[plan] = fault
                 continue
             alone = yield from case.rerun(card, replace(case.sent, only_plan=plan))
-            if isinstance(alone.value, Incident):
-                failing[plan] = alone.value.fault
-            elif alone.passed:
+            if its_fault := _kernel_fault(alone):
+                failing[plan] = its_fault
+            elif _ran_well(alone):
                 self.passed(case.sent, card.device)
         return failing
 
@@ -160,9 +160,9 @@ class PlanInquiries:
         for other in self._board.trusted(case.card.device.model):
             if other is not case.card:
                 asked = yield from case.rerun(other, replace(case.sent, only_plan=plan))
-                if isinstance(asked.value, Incident):
+                if _kernel_fault(asked):
                     return Verdict.PLAN
-                if asked.passed and not isinstance(asked.value, Declined):
+                if _ran_well(asked):
                     return None
         if case.failure.incident.fault.kind == FaultKind.WRONG_ANSWER:
             tested = yield from case.probe(case.card, card_tests.sms, START_S)
@@ -181,6 +181,16 @@ class PlanInquiries:
     def _why_none(self, model: str) -> str:
         then = "cuBLASLt takes their place" if self._falls_back else "they are not used"
         return f"Our kernels fail one after another on {model}, so {then}."
+
+
+def _kernel_fault(probe: Job) -> Fault | None:
+    """The probe's fault, if it met one that a kernel can cause."""
+    met = isinstance(probe.value, Incident) and probe.value.fault.kind in _KERNELS_CAN_CAUSE
+    return probe.value.fault if met else None
+
+
+def _ran_well(probe: Job) -> bool:
+    return probe.passed and not isinstance(probe.value, Incident | Declined)
 
 
 @dataclass

@@ -59,7 +59,7 @@ class Offsets:
 def current_trials(study: Study) -> list[Measurement]:
     """The trials that each card ran with the latest versions that it has run any with."""
     latest = {each.card: study.versions_of(each) for each in study.measurements}
-    return [each for each in study.measurements if study.versions_of(each) == latest[each.card]]
+    return [each for each in study.measurements if study.was_measured_with(each, latest[each.card])]
 
 
 def top_trials(study: Study) -> list[Measurement]:

@@ -240,10 +240,10 @@ class Study:
         either = {name: version for name, version in of_study.items() if THEN in version}
         return card.first_versions or of_study | card.device.versions | either
 
-    def is_current(self, measurement: Measurement, device: Device) -> bool:
-        """Whether it was measured with the driver and libraries that this device has."""
-        versions = self.versions_of(measurement)
-        return all(versions.get(name, now) == now for name, now in device.versions.items())
+    def was_measured_with(self, measurement: Measurement, versions: dict[str, str]) -> bool:
+        """Whether its versions agree with these, as far as both name the same things."""
+        own = self.versions_of(measurement)
+        return all(own.get(name, version) == version for name, version in versions.items())
 
     def __repr__(self) -> str:
         counts = f"{len(self.trials)} trials, {len(self.cards)} cards, {len(self.incidents)} faults"

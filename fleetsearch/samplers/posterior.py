@@ -5,10 +5,10 @@ import numpy as np
 from fleetsearch.samplers.effects import Floats
 from fleetsearch.samplers.prior import Points, covariance, variance
 
-SCATTER_SD = 0.02  # what no model explains: timing noise, and each shape's own quirk
+SCATTER_SD = 0.03  # what no model explains: timing noise, and each shape's own quirk
 MAX_QUIRK_SD = 0.018  # the part of it that a second measurement would show again
 QUIRK_SHARE = 0.8  # of the scatter's variance, up to that limit
-OUTLIER_SDS, MOST_OUTLIERS = 2.5, 4
+OUTLIER_SDS, MOST_OUTLIERS = 1.5, 4
 SHORTFALL_DOUBT = 0.25  # a slow result's standard deviation grows by this share of its shortfall
 # The logs of the factors that are tried on the prior's covariance and on the scatter's variance.
 LOG_SCALES, LOG_SCATTERS = slice(-1, 5, 0.5), slice(-2, 6, 0.5)

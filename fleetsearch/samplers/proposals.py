@@ -16,7 +16,7 @@ from fleetsearch.samplers.shape_arrays import among, keys
 LONGEST_ROUND = 32
 MODELLED_IN_FLIGHT = 128
 FAILURES_TO_SWEEP = 3
-COST_POWER = 0.7  # at 1, a slow device spends many short trials to save a few seconds
+COST_POWER = 0.5  # at 1, a slow device spends many short trials to save a few seconds
 # Before any result, in log rate: the worth of an e-fold shorter trial, and of a unit of score.
 FIRST_COST, FIRST_UNIT = 0.01, 0.02
 

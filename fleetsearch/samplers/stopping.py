@@ -5,7 +5,7 @@ import numpy as np
 from fleetsearch.samplers.effects import Floats
 
 GAIN = 0.005
-PATIENCE = 80
+PATIENCE = 100
 FAILURES_PER_TRIAL = 3
 
 

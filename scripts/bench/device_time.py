@@ -5,7 +5,7 @@ The real commands run on the stand-in driver, which replays a recorded H200's po
 its clock adds up their products, rests and jobs. Nothing is computed, and kernels are taken to be
 in the cache. Every aligned shape has nearly the same rate, so the search's length is only typical.
 
-    python scripts/bench/device_time.py [search] [roofline] [advise]
+    python scripts/bench/device_time.py [search] [types] [roofline] [advise]
 """
 
 import os
@@ -31,7 +31,13 @@ FILL_AND_CHECK_BYTES_PER_S = 1e12
 MISALIGNED_SPEED = 0.25  # cuBLASLt ran at 0.13 to 0.35 of its rate with a side not a multiple of 8
 
 LLAMA = "--hidden=4096 --heads=32 --kv-heads=8 --layers=32 --mlp=10922 --vocab=50257"
-COMMANDS = {"search": ("", 20), "roofline": ("", 20), "advise": (LLAMA, 30)}  # and targets in s
+# Each command line, and its target in seconds.
+COMMANDS = {
+    "search": ("search", 20),
+    "types": ("search --dtype=bf16,fp16,fp8", 45),
+    "roofline": ("roofline", 20),
+    "advise": (f"advise {LLAMA}", 30),
+}
 
 spent_s: Counter[str] = Counter()
 
@@ -100,11 +106,11 @@ def model(names: list[str]) -> None:
         each.start()
     print(f"Modelled seconds on an H200, with {START_S:g} s assumed for starting")
     for name in names:
-        (options, target_s), start_s = COMMANDS[name], now_s()
+        (words, target_s), start_s = COMMANDS[name], now_s()
         spent_s.clear()
         with in_process() as hosts:
             hosts.gpus = 1
-            run_cli(name, "--local", *options.split())
+            run_cli(*words.split(), "--local")
         total_s = now_s() - start_s
         spent_s["other"] = total_s - spent_s.total()
         parts = ", ".join(f"{label} {seconds:.1f}" for label, seconds in spent_s.items())

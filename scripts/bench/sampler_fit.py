@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import optuna
 import torch
-from sampler_replay import METHODS, Method, Table, add_table_arguments, outcome
+from sampler_replay import METHODS, Method, Table, outcome, parse_with_tables
 
 from fleetsearch.samplers.effects import WEIGHTS, Weight, effects
 from fleetsearch.samplers.posterior import SCATTER_SD, Fit, tempered_errors
@@ -112,8 +112,7 @@ def fit_prior(start: Prior, samples: list[Sample], devices: list[str]) -> Prior:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    add_table_arguments(parser)
-    options = parser.parse_args()
+    options = parse_with_tables(parser)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     torch.set_default_dtype(torch.float64)
 

@@ -51,11 +51,11 @@ class Cost(NamedTuple):
 
 
 class Table:
-    def __init__(self, path: Path, facts: Facts) -> None:
+    def __init__(self, path: Path, facts: Facts, largest: int = DEFAULT_SIZES[-1]) -> None:
         frame = pd.read_csv(path).groupby(["m", "n", "k"], sort=False).seconds.median()
         shapes = np.array(frame.index.to_list())
         default = search_space([None] * 3, Device("", "", facts.dtype, "gpu"))
-        kept = ((shapes >= SMALLEST) & (shapes <= DEFAULT_SIZES[-1])).all(axis=1)
+        kept = ((shapes >= SMALLEST) & (shapes <= largest)).all(axis=1)
         kept &= default.fits(shapes)
         self.path, self.facts = path, facts
         self.shapes, seconds = shapes[kept], frame.to_numpy()[kept]
@@ -82,7 +82,7 @@ class Table:
         return Cost(float(trials), float(device_s), bool(2 * reached <= len(runs)))
 
 
-def add_table_arguments(parser: argparse.ArgumentParser) -> None:
+def parse_with_tables(parser: argparse.ArgumentParser) -> argparse.Namespace:
     parser.add_argument(
         "tables",
         nargs="+",
@@ -91,6 +91,11 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
         help="a CSV file with the columns m,n,k,seconds, and its device's facts",
     )
     parser.add_argument("--seeds", type=int, default=15)
+    parser.add_argument("--largest", type=int, help="leave out rows with a longer side")
+    options = parser.parse_args()
+    if options.largest:
+        options.tables = [Table(each.path, each.facts, options.largest) for each in options.tables]
+    return options
 
 
 def _table(text: str) -> Table:

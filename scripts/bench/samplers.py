@@ -12,7 +12,7 @@ from statistics import geometric_mean
 
 import numpy as np
 import optuna
-from sampler_replay import GOAL, METHODS, Cost, Rows, Table, add_table_arguments, outcome
+from sampler_replay import GOAL, METHODS, Cost, Rows, Table, outcome, parse_with_tables
 
 STOCK = ("de", "tpe", "cmaes", "gp", "random", "grid")
 SLOW = ("de", "tpe", "cmaes", "gp")
@@ -103,11 +103,10 @@ def plot(tables: list[Table], runs: list[Runs], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    add_table_arguments(parser)
     parser.add_argument("--samplers", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--cache", type=Path, help="a folder that keeps the slow baselines' runs")
     parser.add_argument("--plot", type=Path, help="where to save the convergence picture")
-    options = parser.parse_args()
+    options = parse_with_tables(parser)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
 

@@ -109,4 +109,4 @@ def test_stops_on_a_noisy_cpu():
 
 
 def test_stops_when_everything_fails():
-    assert len(search(Gpu(), 500, fails=lambda *_: True, stop=True)) < 300
+    assert len(search(Gpu(), 500, fails=lambda *_: True, stop=True)) < 350

@@ -279,3 +279,9 @@ def test_a_run_that_never_settles_ends_when_the_deadline_expects(settle_s, measu
     result = heating.sustain(settle_s, measure_s)
     assert result.series[-1].at_s == pytest.approx(method.busy_s(heating.device), abs=0.06)
     assert not result.settled
+
+
+def test_a_kernel_with_no_tensor_cores_is_not_said_to_keep_them_busy():
+    measured = Measurement(SHAPE, "numba", "fp16", "a", 1.0, reading=Reading(1500.0))
+    assert "no tensor cores" in limit(replace(measured, kernel="fma_fp16_128x256x8"), 0.14)
+    assert "tensor cores are busy" in limit(replace(measured, kernel="mma_fp16_128x256x32"), 0.9)

@@ -227,7 +227,8 @@ class ModelSearch:
     def set_headline(self, headline: Headline | None) -> None:
         """Replace the headline. One from other versions is kept among the earlier ones."""
         study, old = self.study, self.study.headline
-        if old and old.burst and not study.is_current(old.burst.measurement, self.device):
+        versions = self.device.versions
+        if old and old.burst and not study.was_measured_with(old.burst.measurement, versions):
             study.earlier_headlines.append(old)
         if old or headline:
             study.headline = headline

@@ -78,7 +78,7 @@ def test_memory_that_others_need_or_take_is_no_fault():
         del facts[name]
     card.processes = [4242, 7]
     assert "another process" in card_tests.memory(session, 0.1).held_back
-    card.processes = []  # hidden, so that only the memory in use can tell
+    card.processes = [4242]  # any other is hidden, so that only the memory in use can tell
     assert not card_tests.memory(session, 0.1).held_back
     memory.size_bytes += 5 * GIB
     theirs = memory.allocate(5 * GIB)

@@ -108,6 +108,13 @@ def test_gpu_check_recovers_from_a_real_illegal_address(install):
 
 
 @pytest.mark.exhaustive
+def test_gpu_check_falls_back_from_kernels_that_really_trap(install):
+    install(Machine([Card.numbered(0, name="Stand-in", l2_bytes=1024, tflops=0.002)]))
+    done, steps = gpu_check("fall_back")
+    assert [step["outcome"] for step in steps] == ["passed"], done.stdout + done.stderr
+
+
+@pytest.mark.exhaustive
 def test_gpu_check_goes_on_after_a_failed_step(install):
     install(Machine([Card.numbered(0)], failures=[Failure(0)]))
     done, steps = gpu_check("versus", "probes")
@@ -121,6 +128,7 @@ def test_gpu_check_goes_on_after_a_failed_step(install):
 def test_the_other_steps_of_gpu_check_run(install):
     install(Machine([Card.numbered(0, name="Stand-in", l2_bytes=1024, tflops=0.002)]))
     names = "build versus search trials probes torch audit repeat sustained grid kernels"
+    names += " long_range types"
     done, steps = gpu_check(*names.split())
     assert {step["outcome"] for step in steps} <= {"passed", "skipped"}, done.stdout + done.stderr
     assert len(Path("gpu_check.grid.csv").read_text().splitlines()) == 1 + 8

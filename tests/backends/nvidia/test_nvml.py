@@ -82,6 +82,8 @@ def test_sensors_report_changes_once():
     card.remapped, card.processes = [0, 0, 0, 0], [4242]
     assert sensors.health() == clean
 
+    for card.unlisted_bytes, others in (2**29, 0), (20 * 2**30, 1):  # in another container
+        assert sensors.health().other_processes == others
     card.processes = []  # not even ours is shown
     assert sensors.health().other_processes is None
     for card.recovery_action, lost in (1, True), (3, False), (4, True):

@@ -10,7 +10,8 @@ from tests.standin.child import needs_compiler
 
 pytestmark = [needs_compiler, pytest.mark.ray, pytest.mark.exhaustive]
 SHAPES = "--local", "--m=16,32", "--n=16", "--k=16", "--json"
-SMALL = {"l2_bytes": 1024, "tflops": 0.0005}
+# Beside the workspace there is room only for products that can be emulated, also in a warm-up.
+SMALL = {"l2_bytes": 1024, "tflops": 0.0005, "memory_bytes": 2**25 + 2**17}
 B200 = {"name": "NVIDIA B200", "capability": (10, 0)}
 
 
@@ -73,3 +74,18 @@ def test_measure_uses_cublas_on_turing_and_a_second_type_opens_in_the_same_worke
         ("bf16", 2),
         ("fp16", 2),
     ]
+
+
+def test_audit_roofline_advise_and_doctor_name_the_plan_and_blame_no_card(run):
+    machine = Machine(cards({}, {}), failures=[Failure(700, kernel="wgmma*", shape=[32, 16, 16])])
+    ours = "--local", "--json", "--backend=numba"
+    sides = "--m=32", "--n=16", "--k=16"
+    audit = run(machine, "audit", *ours, *sides, "--quick", "--time=0.01", status=1)
+    assert [card["verdict"] for card in audit["cards"]] == ["untested"] * 2
+    (roofline,) = run(machine, "roofline", *ours, *sides, "--dtype=bf16", status=1)["rooflines"]
+    (advice,) = run(machine, "advise", *ours, *sides, status=1)["advice"]
+    machine.failures[0].shape = None
+    problems = run(machine, "doctor", *ours, status=1)["problems"]
+    for notes in audit["findings"], roofline["notes"], advice["notes"], problems:
+        assert any("the fault is ours" in note for note in notes)
+        assert not any("quarantined" in note for note in notes)

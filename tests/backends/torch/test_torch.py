@@ -1,5 +1,7 @@
 """What the torch backend does beyond the contract."""
 
+import weakref
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +12,7 @@ torch = pytest.importorskip("torch")
 from fleetsearch.backends.nvidia.stream_clock import StreamClock  # noqa: E402
 from fleetsearch.backends.torch import product  # noqa: E402
 from fleetsearch.backends.torch.backend import TorchBackend  # noqa: E402
+from fleetsearch.backends.torch.function import as_backend  # noqa: E402
 from fleetsearch.backends.torch.product import GraphProduct, TorchMatrix  # noqa: E402
 from fleetsearch.hardware.memory import traffic_bytes  # noqa: E402
 from fleetsearch.records.faults import DeviceError, FaultKind  # noqa: E402
@@ -153,3 +156,69 @@ def test_graphs_time_exactly_the_products_asked_for(monkeypatch, sets, passes, g
         assert np.isnan(product.matrices()[2].rows(np.arange(2))).all()
         product.run(count)
         assert not product.matrices()[2].rows(np.arange(2)).any()
+
+
+@pytest.fixture
+def function_on_a_gpu(monkeypatch):
+    """Makes a function's backend whose graphs are stand-ins, each with a pool of its own."""
+    cuda = SimpleNamespace(capturing=False, pools=[])
+
+    class Graph:
+        def capture_begin(self):
+            cuda.capturing, cuda.spoilt = True, False
+            cuda.pools.append(weakref.ref(self))
+
+        def capture_end(self):
+            cuda.capturing = False
+            if cuda.spoilt:
+                raise RuntimeError("CUDA error: a previous error during capture")
+
+        def replay(self):
+            """It runs nothing."""
+
+    def empty_cache():
+        cuda.pools[:] = [graph for graph in cuda.pools if graph()]
+
+    class OnTheCpu(GraphProduct):
+        def __init__(self, clock, _place, *product):
+            super().__init__(clock, torch.device("cpu"), *product)
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    monkeypatch.setattr(torch.cuda, "empty_cache", empty_cache)
+    monkeypatch.setattr("fleetsearch.backends.torch.backend.GraphProduct", OnTheCpu)
+
+    def make(function):
+        backend = as_backend(function)(Setup("mine:matmul"), 0)
+        backend.place, backend.device = torch.device("cuda"), replace(backend.device, cache_bytes=1)
+        return backend
+
+    cuda.make = make
+    return cuda
+
+
+def test_the_pools_of_dead_graphs_are_given_back(function_on_a_gpu):
+    backend = function_on_a_gpu.make(lambda a, b: a @ b)
+    for m in range(1, 20):
+        backend.prepare(Shape(m, 2, 2), "nt", 0)
+        assert len(function_on_a_gpu.pools) == 1
+
+
+def test_a_function_that_waits_for_the_gpu_is_refused_by_name(function_on_a_gpu):
+    def waits(a, b):
+        if function_on_a_gpu.capturing:
+            function_on_a_gpu.spoilt = True
+            raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+        return a @ b
+
+    backend = function_on_a_gpu.make(waits)
+    for m in 2, 3:
+        with pytest.raises(DeviceError, match=r"matmul cannot run in a CUDA graph.*item") as error:
+            backend.prepare(Shape(m, 2, 2), "nt", 0)
+        assert (error.value.fault.kind, error.value.fault.code) == (FaultKind.INFEASIBLE, None)
+
+
+def test_a_function_opens_the_clock_as_torch_does(function_on_a_gpu, monkeypatch):
+    backend, opened = function_on_a_gpu.make(lambda a, b: a @ b), []
+    monkeypatch.setattr(backend.clock, "open", opened.append)
+    backend.build(None)
+    assert opened == [backend.device]

@@ -106,7 +106,8 @@ def cuCtxSetCurrent(handle: u64):
 
 
 def cuMemGetInfo(free: u64, total: u64):
-    put(free, active().memory.free_bytes, u64)
+    shown_bytes = active().card.facts.get("shown_free_bytes", active().memory.size_bytes)
+    put(free, min(active().memory.free_bytes, shown_bytes), u64)
     put(total, active().memory.size_bytes, u64)
 
 

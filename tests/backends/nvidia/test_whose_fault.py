@@ -10,8 +10,8 @@ from tests.standin.child import needs_compiler
 
 pytestmark = [needs_compiler, pytest.mark.ray, pytest.mark.exhaustive]
 SHAPES = "--local", "--m=16,32", "--n=16", "--k=16", "--json"
-# Beside the workspace there is room only for products that can be emulated, also in a warm-up.
-SMALL = {"l2_bytes": 1024, "tflops": 0.0005, "memory_bytes": 2**25 + 2**17}
+# So little memory is shown as free that even a warm-up is small enough to emulate.
+SMALL = {"l2_bytes": 1024, "tflops": 0.0005, "facts": {"shown_free_bytes": 2**19}}
 B200 = {"name": "NVIDIA B200", "capability": (10, 0)}
 
 
@@ -39,7 +39,9 @@ def test_a_family_that_faults_leaves_the_search_to_cublas(run):
 def test_measure_by_default_gives_cublas_rows_when_our_kernels_write_nothing(run):
     machine = Machine(cards({}, {}), failures=[Failure(0, kernel="wgmma*")])
     document = run(machine, "measure", *SHAPES, "--repeats=1")
-    assert [(row["backend"], row["checked"]) for row in document["rows"]] == [("cublas", True)] * 2
+    assert [(row["backend"], row["checked"]) for row in document["measurements"]] == [
+        ("cublas", True)
+    ] * 2
     assert "the fault is ours" in document["notes"][0]
 
 
@@ -48,7 +50,10 @@ def test_a_racer_that_fails_costs_no_row(run, failure):
     machine = Machine(cards({}), failures=[Failure(kernel="wgmma_bf16_64x64x*", **failure)])
     options = "--backend=numba,cublas", "--repeats=1", "--trial-timeout=6"
     document = run(machine, "measure", *SHAPES, *options)
-    assert [row["backend"] for row in document["rows"] if row["tflops"]] == ["numba", "cublas"] * 2
+    assert [row["backend"] for row in document["measurements"] if row["tflops"]] == [
+        "numba",
+        "cublas",
+    ] * 2
     assert "Our plan wgmma_bf16_64x64x" in document["notes"][0]
 
 
@@ -66,7 +71,7 @@ def test_each_model_gets_its_own_default_and_a_study_keeps_what_it_had(run):
 
 def test_measure_uses_cublas_on_turing_and_a_second_type_opens_in_the_same_worker(run):
     turing = {"name": "Tesla T4", "capability": (7, 5), "shared_bytes": 64 * 1024}
-    (row, _) = run(Machine(cards(turing)), "measure", *SHAPES, "--repeats=1")["rows"]
+    (row, _) = run(Machine(cards(turing)), "measure", *SHAPES, "--repeats=1")["measurements"]
     assert (row["backend"], row["dtype"]) == ("cublas", "fp16")
     search = "search", *SHAPES, "--dtype=bf16,fp16", "--no-confirm"
     studies = run(Machine(cards({})), *search)["studies"]
@@ -84,7 +89,7 @@ def test_audit_roofline_advise_and_doctor_name_the_plan_and_blame_no_card(run):
     assert [card["verdict"] for card in audit["cards"]] == ["untested"] * 2
     (roofline,) = run(machine, "roofline", *ours, *sides, "--dtype=bf16", status=1)["rooflines"]
     (advice,) = run(machine, "advise", *ours, *sides, status=1)["advice"]
-    machine.failures[0].shape = None
+    machine = Machine(cards({"facts": {}}, {"facts": {}}), failures=[Failure(700, kernel="wgmma*")])
     problems = run(machine, "doctor", *ours, status=1)["problems"]
     for notes in audit["findings"], roofline["notes"], advice["notes"], problems:
         assert any("the fault is ours" in note for note in notes)

@@ -54,10 +54,14 @@ class Points:
         names = [field.name for field in fields(self)]
         return Points(*(np.concatenate([getattr(self, x), getattr(other, x)]) for x in names))
 
+    def product_s(self, mean: Floats) -> Floats:
+        """How long one product would take, if `mean` were right."""
+        operations = 2 * np.exp(self.places[:, :3].sum(axis=1))
+        return operations / (np.exp(mean) * 1e12)
+
     def log_trial_s(self, mean: Floats) -> Floats:
         """What a trial would cost the device, if `mean` were right."""
-        product_s = 2e-12 * np.exp(self.places[:, :3].sum(axis=1) - mean)
-        return np.log(TRIAL_OVERHEAD_S + RUNS_PER_TRIAL * product_s)
+        return np.log(TRIAL_OVERHEAD_S + RUNS_PER_TRIAL * self.product_s(mean))
 
 
 def shortlist(shapes: ShapeArray, facts: Facts, rng: np.random.Generator, count: int) -> ShapeArray:

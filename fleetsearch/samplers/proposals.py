@@ -20,6 +20,9 @@ COST_POWER = 0.5  # at 1, a slow device spends many short trials to save a few s
 # Before any result, in log rate: the worth of an e-fold shorter trial, and of a unit of score.
 FIRST_COST, FIRST_UNIT = 0.01, 0.02
 
+LARGE_TURNS, DEEP_TURNS = (16, 32, 48), (24, 40)  # by the number of trials so far
+FAR_OUT = 1.0  # on those turns, a shape is within this of the largest, in logarithm,
+LONGEST_FAR_OUT_S = 0.004  # of those that are expected to take no longer than this
 JITTER_SD = 0.002  # in log rate: it lets the seed break near-ties
 GOLDEN_STEP = 0.618
 # A table of log E[max(X, 0)] for a normal X of mean z and standard deviation 1.
@@ -96,7 +99,24 @@ class Proposals:
             score = (mean - FIRST_COST * cost) / FIRST_UNIT
         score -= self._penalty()
         score[self._taken | among(self._keys, np.sort(reserved))] = -np.inf
-        return score, mean
+        return self._far_out(score, mean), mean
+
+    def _far_out(self, score: Floats, mean: Floats) -> Floats:
+        """The scores, which on a few turns admit only the largest or only the deepest shapes.
+
+        The prior expects long products to lose clock, and would never learn of a card that has
+        the power for them.
+        """
+        places = self.pool.places
+        if self._read in LARGE_TURNS:
+            size = places[:, :3].sum(axis=1)
+        elif self._read in DEEP_TURNS:
+            size = places[:, 2]
+        else:
+            return score
+        size = np.where(self.pool.product_s(mean) <= LONGEST_FAR_OUT_S, size, -np.inf)
+        limited = np.where(size > size.max() - FAR_OUT, score, -np.inf)
+        return limited if np.isfinite(limited).any() else score
 
     def _read_new_rows(self) -> None:
         for row in range(self._read, len(self._history)):

@@ -110,3 +110,13 @@ def test_stops_on_a_noisy_cpu():
 
 def test_stops_when_everything_fails():
     assert len(search(Gpu(), 500, fails=lambda *_: True, stop=True)) < 350
+
+
+def test_tries_long_and_deep_products_although_the_results_favour_short_ones():
+    gpu = Gpu(throttle=0.5, throttle_after_s=2e-4)
+    sampler = GuidedSampler(gpu.sm_count, gpu.peak_tflops, 3000)
+    space = {side: IntDistribution(16, 65536, step=16) for side in "mnk"}
+    shapes = run(new_study(sampler), gpu, 50, space)
+    product_s = 2e-12 * shapes.prod(axis=1) / gpu(shapes)
+    assert product_s[[16, 32, 48]].min() > 4 * np.median(product_s)
+    assert shapes[[24, 40], 2].min() > 20480

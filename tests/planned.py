@@ -27,6 +27,7 @@ class Break:
     cards: list | None = None
     m: int | None = None
     times: float = float("inf")
+    layout: str | None = None
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Vendor(Audited):
         product.kernel, product.speed = kernel, product.speed * self.speed
         for each in self.kernels.breaks:
             here = self.index in (each.cards or [self.index]) and each.m in (None, gemm.shape.m)
+            here &= each.layout in (None, gemm.layout)
             if here and each.times > 0 and fnmatch(kernel, each.kernel):
                 each.times -= 1
                 if each.how == "crash":

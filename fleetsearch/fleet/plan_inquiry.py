@@ -5,7 +5,6 @@ another card of the model is asked to run the plan. A plan that fails there too,
 card can try, is dropped, and the job runs again with the next one.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -43,8 +42,10 @@ def referee_of(gemm: Gemm | None, device: Device) -> str | None:
 
 @dataclass
 class DroppedPlans:
-    """What has been found of our kernels on one device model."""
+    """What has been found of our kernels for one type and layout, on one device model."""
 
+    model: str
+    form: str  # the type and the layout, in words
     verdicts: dict[str, Verdict] = field(default_factory=dict)  # by the plan's name
     faults: dict[str, Fault] = field(default_factory=dict)  # the same
     in_a_row: int = 0
@@ -54,6 +55,13 @@ class DroppedPlans:
         if plan not in self.verdicts:
             self.verdicts[plan], self.faults[plan] = verdict, fault
             self.in_a_row += 1
+
+    def why_dropped(self, plan: str) -> str:
+        text = f"Our plan {plan} was dropped on {self.model}, where cuBLASLt is right"
+        text += f" ({self.faults[plan]})."
+        if self.verdicts[plan] == Verdict.PLAN:
+            return f"{text} It fails on two cards, so the fault is ours."
+        return f"{text} No second card could try it, so the fault may be ours or the card's."
 
     @property
     def doubts_answers(self) -> bool:
@@ -68,12 +76,17 @@ class PlanInquiries:
     def __init__(self, board: Board, note: Callable[[str], None], *, falls_back: bool) -> None:
         """With `falls_back`, the referee takes the place of a family that fails as a whole."""
         self._board, self._note, self._falls_back = board, note, falls_back
-        self.dropped: defaultdict[str, DroppedPlans] = defaultdict(DroppedPlans)  # by model
+        self._dropped: dict[tuple[str, str], DroppedPlans] = {}
         self.under_way = 0
+
+    def dropped(self, gemm: Gemm, device: Device) -> DroppedPlans:
+        """What has been found of the kernels that run such a product on such a device."""
+        key = device.model, f"{gemm.dtype or device.dtype} in layout {gemm.layout}"
+        return self._dropped.setdefault(key, DroppedPlans(*key))
 
     def as_sent(self, gemm: Gemm, device: Device) -> Gemm:
         """The product as a worker must run it, given what has been dropped."""
-        found, referee = self.dropped[device.model], referee_of(gemm, device)
+        found, referee = self.dropped(gemm, device), referee_of(gemm, device)
         if not (referee and found.verdicts):
             return gemm
         if found.family_failed and self._falls_back and not gemm.backend:
@@ -82,7 +95,7 @@ class PlanInquiries:
 
     def passed(self, sent: Gemm, device: Device) -> None:
         if referee_of(sent, device):
-            self.dropped[device.model].in_a_row = 0
+            self.dropped(sent, device).in_a_row = 0
 
     def suspects(self, job: Job, sent: Gemm | None, device: Device, fault: Fault) -> bool:
         """Whether the fault needs an inquiry. A job that the referee has failed needs no other."""
@@ -97,11 +110,11 @@ class PlanInquiries:
 
     def notes(self, model: str | None = None) -> list[str]:
         """The warnings about the plans that were dropped on this model, or on any."""
-        notes = []
-        for name, found in self.dropped.items():
-            if model in (None, name):
-                notes += [self._why_dropped(name, plan) for plan in found.verdicts]
-                notes += [self._why_none(name)] if found.family_failed else []
+        notes: list[str] = []
+        for found in self._dropped.values():
+            if model in (None, found.model):
+                notes += map(found.why_dropped, found.verdicts)
+                notes += [self._why_none(found)] if found.family_failed else []
         return notes
 
     def _advance(self, probes: Probes, ended: Any) -> None:
@@ -114,8 +127,7 @@ class PlanInquiries:
         self._board.add(probe)
 
     def _inquire(self, case: "_Case") -> Probes:
-        model, verdict = case.card.device.model, None
-        found = self.dropped[model]
+        found, verdict = self.dropped(case.sent, case.card.device), None
         suspects = yield from self._failing_plans(case)
         for plan, fault in suspects.items():
             if its_verdict := found.verdicts.get(plan) or (yield from self._ask_others(case, plan)):
@@ -123,10 +135,10 @@ class PlanInquiries:
                 is_new = plan not in found.verdicts
                 found.drop(plan, fault, verdict)
                 if is_new:
-                    self._note(self._why_dropped(model, plan))
+                    self._note(found.why_dropped(plan))
         if found.in_a_row >= FAMILY_FAILS_AT and not found.family_failed:
             found.family_failed = True
-            self._note(self._why_none(model))
+            self._note(self._why_none(found))
         if suspects:
             incident = case.failure.incident
             incident.fault = replace(incident.fault, kernel=next(iter(suspects)))
@@ -145,7 +157,7 @@ class PlanInquiries:
         listed = yield from case.probe(card, partial(work.plans, gemm=case.sent), START_S)
         failing = {}
         for plan in listed.value if isinstance(listed.value, list) else ():
-            if plan in self.dropped[card.device.model].verdicts:
+            if plan in self.dropped(case.sent, card.device).verdicts:
                 failing[plan] = fault
                 continue
             alone = yield from case.rerun(card, replace(case.sent, only_plan=plan))
@@ -170,17 +182,9 @@ class PlanInquiries:
                 return None
         return Verdict.UNDECIDED
 
-    def _why_dropped(self, model: str, plan: str) -> str:
-        found = self.dropped[model]
-        text = f"Our plan {plan} was dropped on {model}, where cuBLASLt is right"
-        text += f" ({found.faults[plan]})."
-        if found.verdicts[plan] == Verdict.PLAN:
-            return f"{text} It fails on two cards, so the fault is ours."
-        return f"{text} No second card could try it, so the fault may be ours or the card's."
-
-    def _why_none(self, model: str) -> str:
+    def _why_none(self, found: DroppedPlans) -> str:
         then = "cuBLASLt takes their place" if self._falls_back else "they are not used"
-        return f"Our kernels fail one after another on {model}, so {then}."
+        return f"Our kernels for {found.form} fail one after another on {found.model}, so {then}."
 
 
 def _kernel_fault(probe: Job) -> Fault | None:

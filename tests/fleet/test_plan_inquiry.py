@@ -123,6 +123,14 @@ def test_a_named_backend_is_never_replaced_in_a_row(breaks):
     assert set(rows.reason[rows.tflops.isna()]) == {"infeasible: our wgmma kernels have failed"}
 
 
+def test_kernels_that_fail_in_one_layout_still_run_in_another(breaks, folder):
+    breaks.append(Break("wgmma*", layout="nn"))
+    (folder / "shapes.csv").write_text("m,n,k,layout\n32,32,32,nn\n64,32,32,nt\n")
+    rows = fleetsearch.measure(shapes="shapes.csv", backend="numba", slots=1)
+    assert list(rows.tflops.notna()) == [False, True]
+    assert "fp32 in layout nn fail one after another" in rows.attrs["notes"][-1]
+
+
 @pytest.mark.parametrize("how", HOWS)
 @pytest.mark.parametrize(("slots", "verdict"), [(1, "untested"), (2, "pass")])
 def test_an_audit_sends_no_card_back_for_our_plan(breaks, how, slots, verdict):

@@ -86,7 +86,8 @@ class Confirmation:
 
     def _contenders(self, ranked: dict[Gemm, float]) -> dict[Gemm, float]:
         """The finalists that may win: the vendor's alone, while one of our answers is in doubt."""
-        if not self._bench.fleet.plans.dropped[self._info.model].doubts_answers:
+        plans, device = self._bench.fleet.plans, self._bench.devices[self._info.model]
+        if not any(plans.dropped(gemm, device).doubts_answers for gemm in ranked):
             return ranked
         return {gemm: rate for gemm, rate in ranked.items() if gemm.backend != self._info.backend}
 

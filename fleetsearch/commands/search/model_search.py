@@ -58,6 +58,7 @@ class ModelSearch:
         self.layout = request.layout or "nt"
         self._fleet, self._request, self._space = bench.fleet, request, space
         self._running: dict[Job, Trial] = {}
+        self._dropped = self._fleet.plans.dropped(self._gemm(space.smallest), device)
         self._completed, self._misses, self._to_beat_tflops = len(study.measurements), 0, 0.0
         self._ends_s = time.monotonic() + _time_limit_s(request, device)
         self._saved_cards: list[tuple[object, ...]] = []
@@ -146,7 +147,7 @@ class ModelSearch:
         """Give every idle card a shape, and keep a few ready for the next to finish."""
         self.writer.check()
         self._save_cards()
-        if self.device.tiles and self._fleet.plans.dropped[self.device.model].family_failed:
+        if self.device.tiles and self._dropped.family_failed:
             self.device = replace(self.device, tiles=())  # they are not cuBLASLt's
             self._proposer = self._new_proposer()
         if self._completed and time.monotonic() > self._ends_s + GRACE_S:

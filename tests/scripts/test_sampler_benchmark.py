@@ -1,4 +1,5 @@
 import itertools
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -25,4 +26,4 @@ def test_counts_trials_and_seconds_on_a_table(tmp_path):
 
     trials = 1 + (rates >= 0.98 * rates.max()).argmax()
     assert f"| grid | {trials} / {0.02 * trials + 20 * sum(seconds[:trials]):.3g} |" in printed
-    assert "| made_up | 64 | 100.0% | 100.0% |" in printed
+    assert re.search(r"\| made_up \| 64 \| 1\.\d \| 100.00% \| 100.00% \|", printed)

@@ -53,7 +53,7 @@ def print_study(study: Study, storage: str) -> None:
         if headline.own_burst:
             _print_own(headline.own_burst, headline.burst)
         versions = study.versions_of(headline.burst.measurement)
-        print(printable(f"\nMeasured with {main_versions(versions)}"))
+        print(f"\nMeasured with {printable(main_versions(versions))}")
         _print_finalists(study)
     elif top := top_trials(study):
         print("\nBest so far (unconfirmed, so likely too high; ranked net of card and drift)")

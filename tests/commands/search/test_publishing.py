@@ -117,7 +117,7 @@ def test_each_figure_keeps_the_driver_that_it_was_measured_with(model, cli, monk
 
     assert drivers("trials") == ["580"] * 12 + ["590"] * 4
     assert (drivers("summary"), drivers("headline")) == (["580", "590"], ["580"] * 2 + ["590"] * 2)
-    assert "Measured with driver 590" in shown
+    assert "\n\nMeasured with driver 590" in shown
     assert "12 trials were run with earlier versions" in shown
     assert "With driver 580" in fleetsearch.report("s").read_text()
     assert "s has figures of driver 580 and 590." in fleetsearch.compare("s", "s").notes

@@ -91,7 +91,7 @@ class Board:
         control: bool = False,
         under_inquiry: bool = False,
     ) -> Incident:
-        """Record a fault. A wrong answer counts against the card, unless an inquiry is to say."""
+        """Record a fault. A wrong answer counts against the card at once, unless under inquiry."""
         incident = Incident(card.device.uuid, card.device.name, shape, fault, time.time())
         incident.control = control
         self.incidents.append(incident)
@@ -133,7 +133,11 @@ class Board:
         return incident
 
     def close_inquiry(self, job: Job, failure: blame.Failure, verdict: Verdict | None) -> None:
-        """With a verdict on a plan, the job never failed. With none, it is judged as any other."""
+        """End an inquiry. If a plan was dropped, the failure no longer counts against the job.
+
+        With no verdict, the failure is judged like any other, and a wrong answer counts against the
+        card.
+        """
         failure.under_inquiry = False
         incidents = [failure.incident, *failure.probes]
         if verdict:

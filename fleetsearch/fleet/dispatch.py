@@ -46,7 +46,7 @@ class Fleet:
         missing_hosts: Sequence[str],
         interrupted: threading.Event,
     ) -> None:
-        self.setup, self.options, self.watcher = setup, options, watcher
+        self.options, self.watcher = options, watcher
         self.shapes = None if shapes is None else list(shapes)
         self.missing_hosts = missing_hosts  # expected, and absent when the fleet was opened
         self.local_gpus = {gpu.uuid: gpu for gpu in places.machine.gpus} if places.machine else {}
@@ -54,13 +54,17 @@ class Fleet:
         self._is_local = places.machine is not None
         self._survey = Survey(hosts, places, watcher)
         self._board = Board(self._report_fault)
-        self.controls = Controls(self.shapes or ())
-        self.plans = PlanInquiries(self._board, watcher.note, falls_back=setup.falls_back)
+        self._use(setup)
         self._observer = Observer()
         self._slots: list[Slot] = []
-        self._stopped: dict[tuple[str, str], str] = {}  # why, by node and model
         self._shown_origins: set[str] = set()  # of the Python errors whose tracebacks were shown
         self._started_s = self._shown_s = time.monotonic()
+
+    def _use(self, setup: Setup) -> None:
+        """Take a Setup, and start afresh on all that depends on its backend and type."""
+        self.setup, self.controls = setup, Controls(self.shapes or ())
+        self.plans = PlanInquiries(self._board, self.watcher.note, falls_back=setup.falls_back)
+        self._stopped: dict[tuple[str, str], str] = {}  # why, by node and model
 
     # ---- Running jobs ----
 
@@ -114,9 +118,7 @@ class Fleet:
         A card that lacked the last type tries this one. One that left for a fault stays out.
         """
         self.run_until(lambda: all(slot.is_at_rest for slot in self._slots))
-        self.setup, self.controls = setup, Controls(self.shapes or ())
-        self.plans = PlanInquiries(self._board, self.watcher.note, falls_back=setup.falls_back)
-        self._stopped.clear()
+        self._use(setup)
         for number, slot in enumerate(self._slots):
             if slot.card.state in (CardState.READY, CardState.STOPPED) and not slot.unwanted:
                 self._board.cards.pop(slot.card.device.uuid, None)

@@ -278,9 +278,8 @@ class Slot:
         index, uuid = self.worker.place.number, self.card.device.uuid
         if accelerator and accelerator.isdecimal():
             index = int(accelerator)
-        if not (
-            self.opened or self._is_reserved
-        ):  # name the card as well as possible, in case it never opens
+        if not (self.opened or self._is_reserved):
+            # Name the card as well as possible, in case it never opens.
             gpu = self.fleet.local_gpus.get(accelerator or "")
             index, uuid = (gpu.index, gpu.uuid) if gpu else (index, "unknown")
             self.card.device = replace(self.card.device, index=index, uuid=uuid)

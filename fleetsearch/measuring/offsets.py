@@ -57,7 +57,7 @@ class Offsets:
 
 
 def current_trials(study: Study) -> list[Measurement]:
-    """The trials that each card ran with the latest versions that it has run any with."""
+    """The trials that ran with the same driver and libraries as their card's latest trial."""
     latest = {each.card: study.versions_of(each) for each in study.measurements}
     return [each for each in study.measurements if study.was_measured_with(each, latest[each.card])]
 

@@ -74,7 +74,7 @@ class Card:
     state: CardState = CardState.STARTING
     reason: str = ""
     wrong_answers: int = 0  # not counting shapes or plans that come out wrong on any card
-    # In a continued study, its versions when its measurements did not yet keep their own.
+    # The versions of its measurements from formats 1 and 2, saved when the study is continued.
     first_versions: dict[str, str] | None = None
 
     @property
@@ -233,7 +233,10 @@ class Study:
         return uuid not in self.cards or self.cards[uuid].trusted
 
     def versions_of(self, measurement: Measurement) -> dict[str, str]:
-        """The versions with which it was measured. Older ones kept none, and take their card's."""
+        """The driver and library versions that a measurement was taken with.
+
+        Measurements of formats 1 and 2 have none of their own, so they get their card's.
+        """
         of_study = self.info.versions
         if measurement.versions or not (card := self.cards.get(measurement.card)):
             return of_study | measurement.versions

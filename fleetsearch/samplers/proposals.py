@@ -21,8 +21,8 @@ COST_POWER = 0.5  # at 1, a slow device spends many short trials to save a few s
 FIRST_COST, FIRST_UNIT = 0.01, 0.02
 
 LARGE_TURNS, DEEP_TURNS = (16, 32, 48), (24, 40)  # by the number of trials so far
-FAR_OUT = 1.0  # on those turns, a shape is within this of the largest, in logarithm,
-LONGEST_FAR_OUT_S = 0.004  # of those that are expected to take no longer than this
+LONGEST_FAR_OUT_S = 0.004  # those turns leave out products that are expected to take longer
+FAR_OUT = 1.0  # and shapes whose log size is more than this below the largest that is left
 JITTER_SD = 0.002  # in log rate: it lets the seed break near-ties
 GOLDEN_STEP = 0.618
 # A table of log E[max(X, 0)] for a normal X of mean z and standard deviation 1.
@@ -102,10 +102,10 @@ class Proposals:
         return self._far_out(score, mean), mean
 
     def _far_out(self, score: Floats, mean: Floats) -> Floats:
-        """The scores, which on a few turns admit only the largest or only the deepest shapes.
+        """The scores, limited on a few turns to the largest or the deepest shapes.
 
-        The prior expects long products to lose clock, and would never learn of a card that has
-        the power for them.
+        The prior expects long products to lose clock. Without these turns, the search would seldom
+        find out that a card has the power to run them at full speed.
         """
         places = self.pool.places
         if self._read in LARGE_TURNS:

@@ -68,7 +68,10 @@ def _check_program(study: Study, command: str | None) -> None:
 
 
 def keep_first_versions(study: Study) -> None:
-    """Fix the versions of measurements that keep none, before the cards' are replaced."""
+    """Save each card's old versions, for the measurements of formats 1 and 2.
+
+    Those measurements have no versions of their own, and would otherwise take the new run's.
+    """
     for each in [*study.measurements, *(study.headline.cards if study.headline else ())]:
         if not each.versions and (card := study.cards.get(each.card)):
             card.first_versions = study.versions_of(each)

@@ -145,7 +145,7 @@ class Proposer:
             )
 
     def reserve(self, shapes: Iterable[Shape]) -> None:
-        """Keep from proposing shapes whose trials are running. Each is told of later."""
+        """Mark shapes whose trials are still running, so that none is proposed again."""
         self._taken.update(shapes)
 
     def ban(self, shape: Shape) -> None:

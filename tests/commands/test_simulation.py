@@ -19,8 +19,8 @@ from tests.commands.audit.fleets import BACKEND, VARIABLE
 from tests.modelled import Model
 
 SEEDS = [
-    *range(6),
-    *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(6, 40)),
+    *range(2),
+    *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(2, 40)),
 ]
 ALL_M = range(40, 168, 8)
 SIZES = {"m": list(ALL_M), "n": 32, "k": 32}

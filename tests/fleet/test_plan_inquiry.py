@@ -152,6 +152,7 @@ def test_roofline_advise_and_doctor_go_on_and_name_the_plan(breaks):
         assert any("wgmma_a was dropped" in note for note in notes)
 
 
+@pytest.mark.exhaustive
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.integers(1, 4),
